@@ -1,0 +1,1 @@
+"""The methods that ship with sage-bench, registered as any plugin's are."""

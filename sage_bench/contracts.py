@@ -1,0 +1,107 @@
+"""What a plugin subclasses. `hookspecs` states each contract in full."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from sage_bench.settings import Settings
+
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor, nn
+
+    from sage_bench.data.table import Table
+    from sage_bench.outcomes import Outcomes, Pool
+    from sage_bench.threat import Threat
+    from sage_bench.training import Task
+
+
+class Method(Settings):
+    """A dataset, attack, defense, strategy or selector. Its fields are its suite parameters.
+
+    A `Path` field is relative to the suite file, and that file's content is part of the cache key.
+    """
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Let a method keep working state on `self`, as on any object."""
+        if name in type(self).model_fields or name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            self.__dict__[name] = value
+
+    def files(self, folder: Path) -> list[Path]:
+        """The files that this method reads: by default, those that its `Path` fields name.
+
+        Called before any work starts, so this is the place to raise `InputError` for a missing
+        file or library. `folder` is `<data-dir>/<name>`.
+        """
+        values = [getattr(self, name) for name in type(self).model_fields]
+        flat = [item for value in values for item in (value if type(value) is list else [value])]
+        return [item for item in flat if isinstance(item, Path)]
+
+
+class Dataset(Method):
+    """A source of labelled rows."""
+
+    def files(self, folder: Path) -> list[Path]:
+        """The files that `load` reads: by default its `Path` fields, or else all of `folder`."""
+        return super().files(folder) or sorted(p for p in folder.rglob("*") if p.is_file())
+
+    @abstractmethod
+    def load(self, folder: Path) -> Table:
+        """Read the raw table."""
+
+
+class Attack(Method):
+    """A way to move rows so that a detector gets them wrong."""
+
+    minimal: ClassVar[bool] = False
+    """It seeks the smallest change that works, so it can run with an infinite epsilon."""
+
+    @abstractmethod
+    def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: Threat) -> Tensor:
+        """Propose one adversarial row for each row of `x`."""
+
+
+class Defense(Method):
+    """A way to train a detector."""
+
+    @abstractmethod
+    def fit(self, task: Task) -> nn.Module:
+        """Train a module from encoded rows to class scores."""
+
+
+class Strategy(Method):
+    """A way to spend a budget of labels."""
+
+    reads_all_labels: ClassVar[bool] = False
+    """It may ask for every label. It still keeps `budget` rows, and reports say what it read."""
+
+    @abstractmethod
+    def choose(
+        self, pool: Pool, ask: Callable[[np.ndarray], np.ndarray], budget: int
+    ) -> np.ndarray:
+        """Give the indices of at most `budget` rows of `pool`."""
+
+
+class Selector(Method):
+    """A way to learn which member of a portfolio should answer a row."""
+
+    @abstractmethod
+    def fit(self, x: Tensor, outcomes: Outcomes) -> Callable[[Tensor], Tensor]:
+        """Give a router from rows to weights over the members.
+
+        A random router sets its attribute `draws` to the number of runs to average its score over.
+        """
+
+
+KINDS: dict[str, type[Method]] = {
+    "datasets": Dataset,
+    "attacks": Attack,
+    "defenses": Defense,
+    "strategies": Strategy,
+    "selectors": Selector,
+}

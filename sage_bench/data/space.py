@@ -1,0 +1,170 @@
+"""The feature space: raw columns to encoded rows and back. Needs no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+Scaling = Literal["standard", "min-max", "log"]
+
+MAX_CATEGORIES = 64
+"""The most values of one column that get an encoded column each."""
+
+
+class Number(BaseModel):
+    """A numeric column, encoded as `(value - centre) / scale`, after a signed log if `log`."""
+
+    name: str
+    centre: float
+    scale: float
+    log: bool
+    low: float
+    high: float
+    integer: bool
+    fill: float
+    """The training median, which stands in for a missing or infinite cell."""
+    gaps: bool
+    """Training rows had missing cells, so a frozen 0/1 column marks them."""
+
+    @classmethod
+    def fit(cls, name: str, values: np.ndarray, scaling: Scaling) -> Number:
+        finite = np.isfinite(values)
+        known = values[finite] if finite.any() else np.zeros(1)
+        shaped = _signed_log(known) if scaling == "log" else known
+        low, high = known.min(), known.max()
+        centre, scale = (low, high - low) if scaling == "min-max" else (shaped.mean(), shaped.std())
+        middle = len(known) // 2
+        return cls(
+            name=name,
+            centre=centre,
+            scale=scale if low < high and scale > 0 else 1.0,
+            log=scaling == "log",
+            low=low,
+            high=high,
+            integer=bool((known == known.round()).all()),
+            fill=np.partition(known, middle)[middle],
+            gaps=not finite.all(),
+        )
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        filled = np.where(np.isfinite(values), values, self.fill)
+        scaled = ((_signed_log(filled) if self.log else filled) - self.centre) / self.scale
+        return scaled.clip(-1e9, 1e9)  # far outside any training range, and safe in float32
+
+    def decode(self, encoded: np.ndarray) -> np.ndarray:
+        shaped = encoded.astype(np.float64) * self.scale + self.centre
+        return np.sign(shaped) * np.expm1(np.abs(shaped)) if self.log else shaped
+
+
+class Category(BaseModel):
+    """A text column, encoded one-hot. A rare, unseen or missing value is all zeros."""
+
+    name: str
+    values: list[str]
+
+    @classmethod
+    def fit(cls, name: str, column: pd.Series) -> Category:
+        """Keep the values of at least 100 training rows, or of one row in a thousand."""
+        counts = column.value_counts().rename(str).sort_index()
+        common = counts[counts >= min(100, len(column) / 1000)]
+        return cls(name=name, values=sorted(common.nlargest(MAX_CATEGORIES).index))
+
+    def codes(self, column: pd.Series) -> np.ndarray:
+        """Each cell's index in `values`, or -1."""
+        codes, seen = pd.factorize(column)
+        return np.append(pd.Index(self.values).get_indexer([str(v) for v in seen]), -1)[codes]
+
+
+class Space(BaseModel):
+    """Encoded rows hold the numbers, then a mark for each number with gaps, then the categories."""
+
+    numbers: list[Number]
+    categories: list[Category]
+
+    @classmethod
+    def fit(
+        cls,
+        frame: pd.DataFrame,
+        features: Sequence[str],
+        rows: np.ndarray | slice = slice(None),
+        scaling: Scaling = "standard",
+    ) -> Space:
+        """Learn the encoding of `features` from these `rows` of `frame`, and from no other."""
+        numeric = [name for name in features if pd.api.types.is_numeric_dtype(frame[name])]
+        return cls(
+            numbers=[Number.fit(n, _floats(frame[n])[rows], scaling) for n in numeric],
+            categories=[Category.fit(n, frame[n].iloc[rows]) for n in features if n not in numeric],
+        )
+
+    @cached_property
+    def marks(self) -> dict[str, int]:
+        """The encoded column that marks the missing cells of each number with gaps."""
+        names = [number.name for number in self.numbers if number.gaps]
+        return {name: len(self.numbers) + i for i, name in enumerate(names)}
+
+    @cached_property
+    def groups(self) -> dict[str, slice]:
+        """The one-hot columns of each category."""
+        start, groups = len(self.numbers) + len(self.marks), {}
+        for category in self.categories:
+            groups[category.name] = slice(start, start := start + len(category.values))
+        return groups
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The name of each encoded column."""
+        return [
+            *(number.name for number in self.numbers),
+            *(f"{name} is missing" for name in self.marks),
+            *(f"{c.name}={value}" for c in self.categories for value in c.values),
+        ]
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The lower and upper edge of each encoded column's training range, `(2, width)`."""
+        edges = np.repeat(np.float32([[0], [1]]), self.width, axis=1)
+        for i, number in enumerate(self.numbers):
+            edges[:, i] = number.encode(np.array([number.low, number.high]))
+        return edges
+
+    def encode(self, frame: pd.DataFrame, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Raw rows as float32 `(n, width)`."""
+        x = np.zeros((self.width, len(frame.index[rows])), dtype=np.float32)
+        for i, number in enumerate(self.numbers):
+            values = _floats(frame[number.name])[rows]
+            x[i] = number.encode(values)
+            if number.gaps:
+                x[self.marks[number.name]] = ~np.isfinite(values)
+        for category in self.categories:
+            codes = category.codes(frame[category.name].iloc[rows])
+            x[self.groups[category.name]] = codes == np.arange(len(category.values))[:, None]
+        return np.ascontiguousarray(x.T)
+
+    def decode(self, x: np.ndarray) -> pd.DataFrame:
+        """Encoded rows in raw units, as exactly as float32 allows. Nothing is rounded."""
+        x = np.asarray(x)
+        raw: dict[str, object] = {}
+        for i, number in enumerate(self.numbers):
+            missing = x[:, self.marks[number.name]] > 0.5 if number.gaps else False
+            raw[number.name] = np.where(missing, np.nan, number.decode(x[:, i]))
+        for category in self.categories:
+            hot = np.column_stack([np.full(len(x), 0.5), x[:, self.groups[category.name]]])
+            raw[category.name] = pd.Categorical.from_codes(hot.argmax(1) - 1, category.values)
+        return pd.DataFrame(raw)
+
+
+def _floats(column: pd.Series) -> np.ndarray:
+    return column.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def _signed_log(values: np.ndarray) -> np.ndarray:
+    return np.sign(values) * np.log1p(np.abs(values))

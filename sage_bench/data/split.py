@@ -1,0 +1,123 @@
+"""Dividing a table into training, validation, selection and test rows, without leaks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from sage_bench.data.space import Scaling, Space
+from sage_bench.data.table import Labelled
+from sage_bench.errors import InputError
+from sage_bench.rows import Rows
+
+SHARES = {"train": 0.7, "validation": 0.1, "selection": 0.1, "test": 0.1}
+
+
+@dataclass(frozen=True)
+class Split:
+    """Defenses see `train` and `validation`, selectors `selection`; all are scored on `test`."""
+
+    train: Rows
+    validation: Rows
+    selection: Rows
+    test: Rows
+    space: Space
+    classes: list[str]
+    benign: int | None
+    overlap: int
+    """Test rows with a twin outside the test rows. Only a user's own split can have any."""
+
+
+def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = None) -> Split:
+    """Split at random by class, keeping twins together, and encode as the training rows say."""
+    table = data.table
+    twins = _twins(table.frame, data.features)
+    units = twins if table.group is None else _joined(twins, pd.factorize(table.group)[0] + 1)
+    kept = stratified_sample(data.y, max_rows)
+    part = np.full(len(data.y), -1)
+    shares = list(SHARES.values())
+    if table.test is not None:
+        part[kept[table.test[kept]]] = len(shares) - 1
+        kept, shares = kept[~table.test[kept]], shares[:-1]
+    part[kept] = _deal(units[kept], data.y[kept], shares)
+    index = {name: np.flatnonzero(part == i) for i, name in enumerate(SHARES)}
+    for name, rows in index.items():
+        if not len(rows):
+            raise InputError(
+                f"{len(np.unique(units[part >= 0]))} distinct rows or groups are too few to split: "
+                f"no {name} row is left."
+            )
+    space = Space.fit(table.frame, data.features, index["train"], scaling)
+    encoded = {
+        name: Rows(*map(torch.from_numpy, (space.encode(table.frame, rows), data.y[rows], rows)))
+        for name, rows in index.items()
+    }
+    overlap = np.isin(twins[index["test"]], twins[(part >= 0) & (part < len(SHARES) - 1)]).sum()
+    return Split(
+        **encoded, space=space, classes=data.classes, benign=data.benign, overlap=int(overlap)
+    )
+
+
+def stratified_sample(y: np.ndarray, size: int | None) -> np.ndarray:
+    """The sorted indices of `size` random rows in the classes' proportions, each class present."""
+    if size is None or size >= len(y):
+        return np.arange(len(y))
+    order = np.random.permutation(len(y))
+    by_class = pd.Series(y[order]).groupby(y[order])
+    position = by_class.cumcount() / by_class.transform("size")
+    return np.sort(order[np.argsort(position.to_numpy(), kind="stable")[:size]])
+
+
+def _twins(frame: pd.DataFrame, features: list[str]) -> np.ndarray:
+    """A number that rows share if an encoder could make them equal, as it does rare categories."""
+    digest = np.zeros(len(frame), dtype=np.uint64)
+    for name in features:
+        if pd.api.types.is_numeric_dtype(frame[name]):
+            values = frame[name].to_numpy(dtype=np.float64, na_value=np.nan) + 0.0  # -0.0 is 0.0
+            values[~np.isfinite(values)] = np.inf
+        else:
+            codes = pd.factorize(frame[name])[0] + 1
+            values = np.where(np.bincount(codes)[codes] < len(codes) / 50, 0, codes)
+        digest = pd.util.hash_array(digest * np.uint64(31) + pd.util.hash_array(values))
+    return pd.factorize(digest)[0]
+
+
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The finest grouping that keeps the groups of both together."""
+    n = len(first)
+    links = coo_array((np.ones(n), (first, n + second)), shape=(2 * n + 1, 2 * n + 1))
+    return connected_components(links, directed=False)[1][first]
+
+
+def _deal(units: np.ndarray, y: np.ndarray, shares: list[float]) -> np.ndarray:
+    """Each row's part. Whole units are dealt, class by class, the largest first.
+
+    A large unit goes to a random part that has room for it, so that a flood of identical rows
+    swamps none. A class of one unit only trains; one with more reaches the last part too.
+    """
+    _, first, unit_of, sizes = np.unique(
+        units, return_index=True, return_inverse=True, return_counts=True
+    )
+    part = np.zeros(len(sizes), dtype=np.int64)
+    for members in pd.Series(first).groupby(y[first]).indices.values():
+        members = np.random.permutation(members)
+        room = np.array(shares) / sum(shares) * sizes[members].sum()
+        large = sizes[members] > max(1, room.min() / 10)
+        for unit in sorted(members[large], key=lambda unit: -sizes[unit]):
+            fits = np.where(room >= sizes[unit], room, 0)
+            part[unit] = np.random.choice(len(room), p=fits / fits.sum()) if fits.any() else 0
+            room[part[unit]] = max(0, room[part[unit]] - sizes[unit])
+        small = members[~large]
+        if len(small):
+            middle = (sizes[small].cumsum() - sizes[small] / 2) / sizes[small].sum()
+            part[small] = np.searchsorted(room.cumsum()[:-1] / room.sum(), middle)
+        if len(members) > 1 and not (part[members] == len(shares) - 1).any():
+            part[members[sizes[members].argmin()]] = len(shares) - 1
+        if not (part[members] == 0).any():
+            part[members[sizes[members].argmax()]] = 0
+    return part[unit_of]

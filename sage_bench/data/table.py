@@ -1,0 +1,98 @@
+"""A dataset as its plugin hands it over, and the same rows checked and labelled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sage_bench.errors import InputError, nearest_choice
+
+MAX_COLUMNS = 10_000
+MAX_CLASSES = 1_000
+
+
+@dataclass
+class Table:
+    """Raw rows. Columns of a numeric dtype are numbers, NaN where missing; others, categories."""
+
+    frame: pd.DataFrame
+    label: str
+    """The column that holds each row's class."""
+    benign: str | None = None
+    """The class of harmless traffic."""
+    drop: Mapping[str, str] = field(default_factory=dict)
+    """Columns that are not features, each with the reason. `frame` need not hold them."""
+    attack_type: str | None = None
+    """A column with a finer label than `label`, to break scores down by. Never a feature."""
+    test: np.ndarray | None = None
+    """Which rows are the user's own test rows. Without it, the harness splits."""
+    group: np.ndarray | None = None
+    """Rows with the same value here stay on one side of every split."""
+    files: Sequence[str] = ()
+    official_rows: int | None = None
+    """How many rows the whole dataset has, as its authors publish it."""
+    partition: str | None = None
+    """The name of the complete official files that were read; None for a sample."""
+    synthetic: bool = False
+    notes: Sequence[str] = ()
+    """What the reader of a report should know, such as cells that were read as missing."""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A checked table: its features, and each row's class as a number."""
+
+    table: Table
+    features: list[str]
+    y: np.ndarray
+    classes: list[str]
+    """The benign class comes first, the rest in order of name."""
+    benign: int | None
+
+    def describe(self) -> dict[str, Any]:
+        """This table's entry in `results.json`."""
+        table = self.table
+        return {
+            "synthetic": table.synthetic,
+            "rows_read": len(self.y),
+            "classes": dict(zip(self.classes, np.bincount(self.y).tolist(), strict=True)),
+            "benign": table.benign,
+            "features": len(self.features),
+            "files": list(table.files),
+            "official_rows": table.official_rows,
+            "partition": table.partition,
+            "dropped": dict(table.drop),
+            "notes": list(table.notes),
+        }
+
+
+def label(table: Table) -> Labelled:
+    """Check a table and number its classes. No row is dropped."""
+    frame = table.frame
+    if table.label not in frame:
+        hint = nearest_choice(table.label, map(str, frame.columns))
+        raise InputError(f"there is no label column {table.label!r}. {hint}")
+    labels = frame[table.label].astype("category").cat.remove_unused_categories()
+    if (unlabelled := np.flatnonzero(labels.isna())).size:
+        raise InputError(
+            f"{len(unlabelled)} rows have no {table.label!r}, first data row {unlabelled[0] + 1}."
+        )
+    names = [str(name) for name in labels.cat.categories]
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise InputError(
+            f"column {table.label!r} has {len(names)} distinct values; a label needs 2 to "
+            f"{MAX_CLASSES:,} classes."
+        )
+    if table.benign is not None and table.benign not in names:
+        hint = nearest_choice(table.benign, names)
+        raise InputError(f"no row has the benign class {table.benign!r}. {hint}")
+    classes = sorted(names, key=lambda name: (name != table.benign, name))
+    y = np.array([classes.index(name) for name in names])[labels.cat.codes]
+    features = [c for c in frame if c not in {table.label, table.attack_type, *table.drop}]
+    if not 1 <= len(features) <= MAX_COLUMNS:
+        raise InputError(f"{len(features):,} feature columns are left; use 1 to {MAX_COLUMNS:,}.")
+    return Labelled(table, features, y, classes, None if table.benign is None else 0)

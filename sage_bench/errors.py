@@ -1,0 +1,41 @@
+"""The errors that users see, and the wording that they share."""
+
+import difflib
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+
+class InputError(Exception):
+    """A suite, file or argument that the user has to correct. Commands exit with status 2."""
+
+
+class MethodError(Exception):
+    """A method broke its contract, so what it gave cannot be scored."""
+
+
+def nearest_choice(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the valid choice closest to `name`, or else lists the choices."""
+    valid = {choice.casefold(): choice for choice in choices}
+    if close := difflib.get_close_matches(name.casefold(), valid, n=1, cutoff=0.5):
+        return f"Did you mean {valid[close[0]]!r}?"
+    if not valid:
+        return "There is none to choose from."
+    names = sorted(valid.values())
+    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else '.'}"
+
+
+def explain(error: ValidationError, place: str, keys: Iterable[str] = ()) -> InputError:
+    """The first fault that pydantic found in `place`, whose valid keys are `keys`."""
+    faults = error.errors()
+    fault = next((f for f in faults if f["type"] == "extra_forbidden"), faults[0])
+    key = ".".join(str(part) for part in fault["loc"])
+    if fault["type"] == "extra_forbidden":
+        hint = nearest_choice(key, keys) if len(fault["loc"]) == 1 else ""
+        return InputError(f"{place}: unknown key {key!r}. {hint}".strip())
+    if fault["type"] == "missing":
+        return InputError(f"{place}: the key {key!r} is required.")
+    reason = fault["msg"].removeprefix("Value error, ")
+    if not key:
+        return InputError(f"{place}: {reason}")
+    return InputError(f"{place}: {key} = {repr(fault['input'])[:60]}: {reason}")

@@ -1,0 +1,91 @@
+"""What an attacker may change, and the one place where attacks are held to it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sage_bench.errors import MethodError
+
+if TYPE_CHECKING:
+    from sage_bench.contracts import Attack
+    from sage_bench.data.space import Space
+    from sage_bench.rows import Rows
+
+
+class Box(NamedTuple):
+    """The least and the most that each cell of some rows may become."""
+
+    lo: Tensor
+    hi: Tensor
+
+    def clamp(self, x: Tensor) -> Tensor:
+        return x.clamp(self.lo, self.hi)
+
+    def sample(self) -> Tensor:
+        """A uniform random point of each row's box."""
+        return self.clamp(torch.lerp(self.lo, self.hi, torch.rand_like(self.lo)))
+
+    def rows(self, index: Tensor | slice) -> Box:
+        return Box(self.lo[index], self.hi[index])
+
+
+@dataclass(frozen=True)
+class Threat:
+    """Each `mutable` column may move by `eps`, within `lower` and `upper`, all in encoded units."""
+
+    eps: float
+    lower: Tensor
+    upper: Tensor
+    mutable: Tensor
+    space: Space | None = None
+    """What the columns mean in raw units, where the rows come from a table."""
+    train: Rows | None = None
+    """The detector's training rows, for an attack that learns what real traffic looks like."""
+
+    @classmethod
+    def of(cls, space: Space, eps: float, device: torch.device | str = "cpu") -> Threat:
+        """The standard threat: numbers move within their training range, and categories stay."""
+        lower, upper = (torch.as_tensor(edge, device=device) for edge in space.bounds)
+        mutable = (torch.arange(space.width, device=device) < len(space.numbers)) & (lower < upper)
+        return cls(eps, lower, upper, mutable, space)
+
+    @classmethod
+    def around(
+        cls, x: Tensor, eps: float, lower: float = -math.inf, upper: float = math.inf
+    ) -> Threat:
+        """A threat for rows like `x` that come from no table: every column may move."""
+        ones = x.new_ones(x.shape[1])
+        return cls(eps, lower * ones, upper * ones, ones.bool())
+
+    def at(self, eps: float) -> Threat:
+        return replace(self, eps=eps)
+
+    def box(self, x: Tensor) -> Box:
+        """Where each row may go. A row outside the range is still inside its own box."""
+        reach = torch.where(self.mutable, self.eps, 0.0).to(x.dtype)
+        return Box(
+            (x - reach).clamp_(min=self.lower).clamp_(max=x),
+            (x + reach).clamp_(max=self.upper).clamp_(min=x),
+        )
+
+    def project(self, x_adv: Tensor, x: Tensor) -> Tensor:
+        """The allowed rows nearest to `x_adv`."""
+        return self.box(x).clamp(x_adv)
+
+
+def attack(method: Attack, detector: nn.Module, x: Tensor, y: Tensor, threat: Threat) -> Tensor:
+    """Run one attack on one detector, and hold what it proposes to the threat."""
+    name = type(method).__name__
+    box = threat.box(x)
+    proposed = method.perturb(detector.eval(), x.clone(), y.clone(), threat)
+    if not isinstance(proposed, Tensor) or proposed.shape != x.shape:
+        raise MethodError(f"{name}.perturb must give a tensor of shape {tuple(x.shape)}.")
+    held = box.clamp(proposed.detach().to(x))
+    if not held.sum(dtype=torch.float64).isfinite():
+        raise MethodError(f"{name}.perturb gave rows with NaN or infinite values.")
+    return held

@@ -1,0 +1,132 @@
+"""What a defense is given, and the training loop that all defenses share."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from sage_bench.data.space import Space
+from sage_bench.detectors import BATCH
+from sage_bench.errors import MethodError
+from sage_bench.rows import Rows
+from sage_bench.settings import Settings
+from sage_bench.threat import Threat
+
+Net = TypeVar("Net", bound=nn.Module)
+Loss = Callable[[Any, Tensor, Tensor], Tensor]
+
+
+class Model(Settings):
+    """A suite's `[model]`: the net and the training budget that every defense starts from."""
+
+    hidden: list[PositiveInt] = Field(default=[50, 30, 20])
+    """The widths of the ReLU layers."""
+    epochs: PositiveInt = 50
+    """The most passes over the training rows."""
+    batch_size: PositiveInt | None = None
+    """By default a hundredth of the training rows, from 32 to 512."""
+    learning_rate: PositiveFloat = 0.003
+    """Adam's step size."""
+    patience: PositiveInt = 5
+    """Stop after this many epochs in which the validation loss fell by less than `min_gain`."""
+    min_gain: float = Field(default=0.001, ge=0)
+
+
+def plain_loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(model(x), y)
+
+
+@dataclass
+class Task:
+    """Everything that a defense may know. It holds no test row."""
+
+    train: Rows
+    validation: Rows
+    classes: list[str]
+    """The class names; `y` indexes them."""
+    benign: int | None
+    space: Space
+    model: Model
+    undefended: nn.Module | None = None
+    epoch: float = 0.0
+    """How many epochs the running `fit` has done, for a loss that follows a schedule."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.train.x.device
+
+    @property
+    def baseline(self) -> nn.Module:
+        """The trained undefended net. It is this task's own copy, free to change."""
+        if self.undefended is None:
+            self.undefended = self.fit(self.new_model())
+        return self.undefended
+
+    def threat(self, eps: float) -> Threat:
+        return Threat.of(self.space, eps, self.device)
+
+    def new_model(self, hidden: list[int] | None = None) -> nn.Sequential:
+        """An untrained net of the suite's shape, or with these `hidden` widths."""
+        widths = [self.space.width, *(self.model.hidden if hidden is None else hidden)]
+        layers = [part for a, b in pairwise(widths) for part in (nn.Linear(a, b), nn.ReLU())]
+        return nn.Sequential(*layers, nn.Linear(widths[-1], len(self.classes))).to(self.device)
+
+    def fit(
+        self,
+        model: Net,
+        loss: Loss = plain_loss,
+        *,
+        validate: Loss | None = None,
+        replays: int = 1,
+        warmup: int = 0,
+        **settings: Any,
+    ) -> Net:
+        """Minimise `loss(model, x, y)` with Adam; give the model at its best epoch, in eval mode.
+
+        Epochs are judged by `validate`, or else `loss`, on the validation rows, but not the first
+        `warmup` of them. Each batch is used `replays` times in a row. `settings` replace those of
+        the suite's `[model]`.
+        """
+        plan = Model(**self.model.model_dump() | settings)
+        size = plan.batch_size or min(max(len(self.train) // 100, 32), 512)
+        model.to(self.device)
+        optimiser = torch.optim.Adam(model.parameters(), plan.learning_rate, fused=True)
+        best, best_state, waited = math.inf, None, 0
+        for epoch in range(plan.epochs):
+            model.train()
+            rows = self.train[torch.randperm(len(self.train), device=self.device)]
+            for start in range(0, len(rows), size):
+                self.epoch = epoch + start / len(rows)
+                for _ in range(replays):
+                    optimiser.zero_grad()
+                    value = loss(model, rows.x[start : start + size], rows.y[start : start + size])
+                    value.backward()
+                    optimiser.step()
+            self.epoch = epoch + 1
+            judged = self._validation_loss(model.eval(), validate or loss)
+            if not math.isfinite(judged + value.item()):
+                raise MethodError(f"The loss became NaN or infinite in epoch {epoch + 1}.")
+            if epoch < warmup:
+                continue
+            waited = 0 if judged < best - plan.min_gain else waited + 1
+            if judged < best:
+                best, best_state = judged, copy.deepcopy(model.state_dict())
+            if waited >= plan.patience:
+                break
+        if best_state is not None:
+            model.load_state_dict(best_state)
+        model.zero_grad()
+        return model
+
+    def _validation_loss(self, model: nn.Module, loss: Loss) -> float:
+        """Gradients stay on, since a loss may run an attack."""
+        batches = zip(self.validation.x.split(BATCH), self.validation.y.split(BATCH), strict=True)
+        return sum(loss(model, x, y).item() * len(y) for x, y in batches) / len(self.validation)
