@@ -3,6 +3,7 @@ from .contracts import Dataset as Dataset
 from .contracts import Defense as Defense
 from .contracts import Selector as Selector
 from .contracts import Strategy as Strategy
+from .data.read import read_table as read_table
 from .data.space import Space as Space
 from .data.table import Table as Table
 from .detectors import Routed as Routed
