@@ -19,11 +19,14 @@ from .gradients import divergence as divergence
 from .gradients import margin as margin
 from .gradients import slope as slope
 from .hookspecs import hookimpl as hookimpl
+from .layers import Quantise as Quantise
+from .layers import Ramps as Ramps
 from .outcomes import Outcomes as Outcomes
 from .outcomes import Pool as Pool
 from .rows import Rows as Rows
 from .threat import Box as Box
 from .threat import Threat as Threat
 from .threat import attack as attack
+from .training import Loss as Loss
 from .training import Model as Model
 from .training import Task as Task

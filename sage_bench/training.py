@@ -38,6 +38,8 @@ class Model(Settings):
     patience: PositiveInt = 5
     """Stop after this many epochs in which the validation loss fell by less than `min_gain`."""
     min_gain: float = Field(default=0.001, ge=0)
+    balance: float = Field(default=0, ge=0, le=1)
+    """How far rare classes are oversampled: 0 takes rows as they come, 1 each class equally."""
 
 
 def plain_loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
@@ -87,6 +89,7 @@ class Task:
         validate: Loss | None = None,
         replays: int = 1,
         warmup: int = 0,
+        static: bool = False,
         **settings: Any,
     ) -> Net:
         """Minimise `loss(model, x, y)` with Adam; give the model at its best epoch, in eval mode.
@@ -99,10 +102,11 @@ class Task:
         size = plan.batch_size or min(max(len(self.train) // 100, 32), 512)
         model.to(self.device)
         optimiser = torch.optim.Adam(model.parameters(), plan.learning_rate, fused=True)
+        validation = _draw(self.validation, plan.balance)
         best, best_state, waited = math.inf, None, 0
         for epoch in range(plan.epochs):
             model.train()
-            rows = self.train[torch.randperm(len(self.train), device=self.device)]
+            rows = _draw(self.train, plan.balance)
             for start in range(0, len(rows), size):
                 self.epoch = epoch + start / len(rows)
                 for _ in range(replays):
@@ -111,7 +115,7 @@ class Task:
                     value.backward()
                     optimiser.step()
             self.epoch = epoch + 1
-            judged = self._validation_loss(model.eval(), validate or loss)
+            judged = _mean_loss(model.eval(), validate or loss, validation)
             if not math.isfinite(judged + value.item()):
                 raise MethodError(f"The loss became NaN or infinite in epoch {epoch + 1}.")
             if epoch < warmup:
@@ -126,7 +130,18 @@ class Task:
         model.zero_grad()
         return model
 
-    def _validation_loss(self, model: nn.Module, loss: Loss) -> float:
-        """Gradients stay on, since a loss may run an attack."""
-        batches = zip(self.validation.x.split(BATCH), self.validation.y.split(BATCH), strict=True)
-        return sum(loss(model, x, y).item() * len(y) for x, y in batches) / len(self.validation)
+
+def _draw(rows: Rows, balance: float) -> Rows:
+    """As many rows in random order, a class of `n` rows having a share of `n ** (1 - balance)`."""
+    order = torch.randperm(len(rows), device=rows.y.device)
+    if balance:
+        edges = (rows.y.bincount().double() ** -balance)[rows.y[order]].cumsum(0)
+        points = (order + 0.5) / len(rows) * edges[-1]
+        order = order[torch.searchsorted(edges, points)][torch.randperm(len(rows))]
+    return rows[order]
+
+
+def _mean_loss(model: nn.Module, loss: Loss, rows: Rows) -> float:
+    """Gradients stay on, since a loss may run an attack."""
+    batches = zip(rows.x.split(BATCH), rows.y.split(BATCH), strict=True)
+    return sum(loss(model, x, y).item() * len(y) for x, y in batches) / len(rows)

@@ -1,0 +1,42 @@
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+import sage_bench as sb
+from sage_builtin.defenses.common import Trained
+
+
+class Distillation(Trained):
+    """Train a student on a teacher's soft labels at a high temperature, and deploy it at 1.
+
+    Papernot et al., "Distillation as a Defense to Adversarial Perturbations against Deep Neural
+    Networks", IEEE S&P 2016. It saturates the softmax, which hides gradients and little else.
+    """
+
+    temperature: PositiveFloat = 100
+    """What the scores of teacher and student are divided by while the student learns."""
+    teacher_temperature: PositiveFloat | None = None
+    """The temperature at which the teacher itself is trained; by default the same."""
+    hard_weight: NonNegativeFloat = 0
+    """The weight of the student's cross-entropy on the true labels, at its deployed scores."""
+
+    def fit(self, task: sb.Task) -> nn.Module:
+        # Each net learns its scores over its temperature, and is scaled up afterwards: the same
+        # loss, without the epochs that Adam would spend on growing the weights a hundredfold.
+        teacher = self.train(
+            task, task.new_model(self.hidden), lambda model, x, y: cross_entropy(model(x), y)
+        ).requires_grad_(False)
+        softening = (self.teacher_temperature or self.temperature) / self.temperature
+
+        def loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+            scores = model(x)
+            soft = sb.divergence(softening * teacher(x))(scores).mean()
+            hard = cross_entropy(scores * self.temperature, y)
+            return soft / softening**2 + self.hard_weight * hard
+
+        student = self.train(task, task.new_model(self.hidden), loss)
+        with torch.no_grad():
+            for weight in student[-1].parameters():
+                weight *= self.temperature
+        return student

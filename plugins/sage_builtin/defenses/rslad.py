@@ -1,0 +1,35 @@
+from typing import Literal
+
+from pydantic import Field
+from torch import Tensor, nn
+
+import sage_bench as sb
+from sage_builtin.defenses.common import Adversarial, threats
+from sage_builtin.defenses.trades import Trades
+
+
+class Rslad(Adversarial):
+    """Train a student to give a robust teacher's soft labels throughout each row's box.
+
+    Zi et al., "Revisiting Adversarial Robustness Distillation", ICCV 2021.
+    """
+
+    teacher: Literal["trades", "undefended"] = "trades"
+    """A TRADES net trained at the same eps, or the undefended net."""
+    robust_weight: float = Field(default=5 / 6, ge=0, le=1)
+    """The share of the loss that is taken on attacked rows."""
+
+    def fit(self, task: sb.Task) -> nn.Module:
+        if self.teacher == "undefended":
+            teacher = task.baseline
+        else:
+            shared = set(Adversarial.model_fields) - {"steps", "step_size"}
+            teacher = Trades(**self.model_dump(include=shared)).fit(task)
+        threat = threats(task, self.eps)
+
+        def loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+            distance = sb.divergence(teacher(x).detach())
+            attacked = self.worst(model, x, distance, threat(x), near=True)
+            return distance(model(x)).lerp(distance(model(attacked)), self.robust_weight).mean()
+
+        return self.train(task, task.new_model(self.hidden), loss)
