@@ -1,3 +1,5 @@
+from .adaptive import Best as Best
+from .adaptive import adaptive_ascend as adaptive_ascend
 from .contracts import Attack as Attack
 from .contracts import Dataset as Dataset
 from .contracts import Defense as Defense

@@ -49,7 +49,7 @@ def slope(detector: nn.Module, x: Tensor, objective: Objective) -> Slope:
         if not loss.requires_grad:
             return Slope(scores, loss, torch.zeros_like(x))
         (gradient,) = torch.autograd.grad(loss.sum(), x, materialize_grads=True)
-    return Slope(scores.detach(), loss.detach(), gradient)
+    return Slope(scores.detach(), loss.detach(), gradient.nan_to_num(0.0))
 
 
 def ascend(

@@ -1,0 +1,81 @@
+"""What the benchmarks share: real rows, the paper's net, a timer and a table."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+from zipfile import ZipFile
+
+import numpy as np
+import pandas as pd
+import torch
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+import sage_bench as sb
+from sage_bench.data.split import Split, split
+from sage_bench.data.table import label
+
+T = TypeVar("T")
+
+
+def seed(number: int = 0) -> None:
+    torch.manual_seed(number)
+    np.random.seed(number)
+
+
+@cache
+def unsw(many_classes: bool = False) -> Split:
+    """The UNSW-NB15 rows under `$SAGE_BENCH_DATA`, split and encoded as a run would."""
+    folder = Path(os.environ.get("SAGE_BENCH_DATA", "")) / "unsw-nb15"
+    if not folder.is_dir():
+        raise SystemExit("Set SAGE_BENCH_DATA to the folder that holds unsw-nb15/.")
+    name = "UNSW_NB15_training-set.csv"
+    with ZipFile(folder / f"{name}.zip") as archive, archive.open(name) as file:
+        frame = pd.read_csv(file)
+    target, other = ("attack_cat", "label") if many_classes else ("label", "attack_cat")
+    seed()
+    benign = "Normal" if many_classes else "0"
+    return split(label(sb.Table(frame.drop(columns=["id", other]), target, benign)))
+
+
+def task(data: Split, **model: Any) -> sb.Task:
+    """A seeded task on `data`. Its `baseline` is the paper's net, unless `model` says otherwise."""
+    seed()
+    return sb.Task(
+        data.train, data.validation, data.classes, data.benign, data.space, sb.Model(**model)
+    )
+
+
+def timed(work: Callable[[], T], seconds: float = 0.5, repeats: int = 20) -> tuple[float, T]:
+    """The least wall time of `work`, and its last result.
+
+    It runs again, from the same seed, until `seconds` are spent or it has run `repeats` times, so
+    only work that takes longer than `seconds` pays for a cold start.
+    """
+    times: list[float] = []
+    while not times or (sum(times) < seconds and len(times) < repeats):
+        seed()
+        start = time.perf_counter()
+        result = work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def show(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]], note: str = "") -> None:
+    """Print a Markdown table, with the hardware that it was measured on."""
+    table = Table(*columns, box=box.MARKDOWN)
+    for row in rows:
+        table.add_row(*map(str, row))
+    machine = (
+        f"{platform.machine()}, {os.cpu_count()} cores, torch {torch.__version__} "
+        f"on {torch.get_num_threads()} threads."
+    )
+    console = Console(markup=False, highlight=False, width=140)
+    console.print(f"\n## {title}", table, f"{note} {machine}".strip(), sep="\n")
