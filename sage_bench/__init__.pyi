@@ -1,5 +1,8 @@
 from .adaptive import Best as Best
 from .adaptive import adaptive_ascend as adaptive_ascend
+from .bounds.intervals import interval_margins as interval_margins
+from .bounds.proof import certify as certify
+from .bounds.proof import proven_radius as proven_radius
 from .contracts import Attack as Attack
 from .contracts import Dataset as Dataset
 from .contracts import Defense as Defense

@@ -53,9 +53,17 @@ def slope(detector: nn.Module, x: Tensor, objective: Objective) -> Slope:
 
 
 def ascend(
-    detector: nn.Module, start: Tensor, objective: Objective, box: Box, steps: int, step_size: float
+    detector: nn.Module,
+    start: Tensor,
+    objective: Objective,
+    box: Box,
+    steps: int,
+    step_size: float | Tensor,
 ) -> Tensor:
-    """Take signed gradient steps from `start` inside `box`, in eval mode; give the last point."""
+    """Take signed gradient steps from `start` inside `box`, in eval mode; give the last point.
+
+    A `step_size` of shape `(n, 1)` gives each row its own, as training on several epsilons needs.
+    """
     training = detector.training
     detector.eval()
     x = box.clamp(start.detach())
