@@ -1,0 +1,56 @@
+"""The routers that several selectors share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import sage_bench as sb
+
+Router = Callable[[Tensor], Tensor]
+
+
+class Fixed(nn.Module):
+    """Sends every row to one member."""
+
+    weights: Tensor
+
+    def __init__(self, member: int, members: int):
+        super().__init__()
+        self.register_buffer("weights", torch.eye(members)[member])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.weights.to(x).expand(len(x), -1)
+
+
+class Classifying(ABC):
+    """Sends each row to the member that a classifier names."""
+
+    def __init__(self, labels: Tensor, members: int):
+        self.labels = labels.cpu()
+        """The member that each of the classifier's answers stands for."""
+        self.members = members
+
+    @abstractmethod
+    def classify(self, x: np.ndarray) -> np.ndarray:
+        """Each row's index into `labels`."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        answers = self.classify(x.detach().float().cpu().numpy()) if len(x) else []
+        return nn.functional.one_hot(self.labels[answers], self.members).to(x)
+
+
+class BestMember(sb.Selector):
+    """A selector that learns each row's best member as a class."""
+
+    @abstractmethod
+    def learn(self, x: Tensor, classes: Tensor, labels: Tensor, members: int) -> Router:
+        """Learn `classes`, which index `labels`: the two or more members that are ever best."""
+
+    def fit(self, x: Tensor, outcomes: sb.Outcomes) -> Router:
+        labels, classes = outcomes.best.unique(return_inverse=True)
+        if len(labels) == 1:
+            return Fixed(int(labels), len(outcomes.members))
+        return self.learn(x, classes, labels, len(outcomes.members))

@@ -1,0 +1,45 @@
+import pickle
+
+import pytest
+import torch
+
+from sage_builtin.selectors import sage_selectors
+
+SELECTORS = sage_selectors()
+LEARNERS = ["xgboost", "random-forest", "nearest"]
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_learner_finds_each_regions_expert(name, experts):
+    x, outcomes, expert = experts
+    router = pickle.loads(pickle.dumps(SELECTORS[name]().fit(x, outcomes)))
+    fresh = torch.randn(500, 4, requires_grad=True)
+    weights = router(fresh)
+    assert weights.shape == (500, 5) and weights.unique().tolist() == [0, 1]
+    assert (weights.argmax(1) == expert(fresh)).float().mean() > 0.85
+    assert router(fresh[:0]).shape == (0, 5)
+    assert torch.equal(router(fresh[:1]), weights[:1])
+
+
+@pytest.mark.parametrize("name", [*LEARNERS, "best-static"])
+def test_one_labelled_row_sends_everything_to_its_member(name, experts):
+    x, outcomes, expert = experts
+    router = SELECTORS[name]().fit(x[:1], outcomes[torch.tensor([0])])
+    assert (router(x).argmax(1) == expert(x[:1])).all()
+
+
+def test_best_static_weighs_attacks_equally(make_outcomes):
+    y = [0, 1] * 5
+    first = [0, 1] * 4 + [1, 0]  # perfect under the common attack, useless under the rare one
+    second = [0, 1] * 3 + [1, 0] + [0, 1]
+    outcomes = make_outcomes(y, list(zip(first, second, strict=True)), [0] * 8 + [1] * 2)
+    router = SELECTORS["best-static"]().fit(torch.zeros(10, 1), outcomes)
+    assert router(torch.zeros(2, 1)).tolist() == [[0, 1], [0, 1]]
+
+
+def test_random_draws_evenly_and_anew(experts):
+    router = SELECTORS["random"]().fit(*experts[:2])
+    x = torch.zeros(20_000, 4)
+    assert router.draws == 100
+    assert router(x).mean(0).tolist() == pytest.approx([0.2] * 5, abs=0.01)
+    assert not torch.equal(router(x), router(x))
