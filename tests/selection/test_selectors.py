@@ -39,7 +39,7 @@ def test_best_static_weighs_attacks_equally(make_outcomes):
 
 def test_random_draws_evenly_and_anew(experts):
     router = SELECTORS["random"]().fit(*experts[:2])
-    x = torch.zeros(20_000, 4)
+    x = torch.zeros(200_000, 4)
     assert router.draws == 100
     assert router(x).mean(0).tolist() == pytest.approx([0.2] * 5, abs=0.01)
     assert not torch.equal(router(x), router(x))
