@@ -6,6 +6,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from sage_bench.detectors import BATCH
 from sage_bench.errors import MethodError
 from sage_bench.rows import Rows
 from sage_bench.settings import Settings
+from sage_bench.stepping import Adam, Replayed, Step
 from sage_bench.threat import Threat
 
 Net = TypeVar("Net", bound=nn.Module)
@@ -35,6 +37,8 @@ class Model(Settings):
     """By default a hundredth of the training rows, from 32 to 512."""
     learning_rate: PositiveFloat = 0.003
     """Adam's step size."""
+    anneal: bool = False
+    """Lower the step size evenly, to 0 at the end of the last epoch."""
     patience: PositiveInt = 5
     """Stop after this many epochs in which the validation loss fell by less than `min_gain`."""
     min_gain: float = Field(default=0.001, ge=0)
@@ -58,8 +62,11 @@ class Task:
     space: Space
     model: Model
     undefended: nn.Module | None = None
-    epoch: float = 0.0
-    """How many epochs the running `fit` has done, for a loss that follows a schedule."""
+
+    @cached_property
+    def epoch(self) -> Tensor:
+        """How many epochs the running `fit` has done, for a loss that follows a schedule."""
+        return torch.zeros((), device=self.device)
 
     @property
     def device(self) -> torch.device:
@@ -97,24 +104,33 @@ class Task:
         Epochs are judged by `validate`, or else `loss`, on the validation rows, but not the first
         `warmup` of them. Each batch is used `replays` times in a row. `settings` replace those of
         the suite's `[model]`.
+
+        `static` promises that the loss does the same tensor operations at every call: it keeps
+        state in tensors, draws from torch alone, and reads no value into Python. A GPU then replays
+        the step as a CUDA graph, several times faster.
         """
         plan = Model(**self.model.model_dump() | settings)
         size = plan.batch_size or min(max(len(self.train) // 100, 32), 512)
         model.to(self.device)
-        optimiser = torch.optim.Adam(model.parameters(), plan.learning_rate, fused=True)
+        adam = Adam(model.parameters(), torch.tensor(plan.learning_rate, device=self.device))
+
+        def learn(x: Tensor, y: Tensor) -> Tensor:
+            if plan.anneal:
+                adam.rate.copy_(plan.learning_rate * (1 - self.epoch / plan.epochs))
+            for _ in range(replays):
+                adam.descend(value := loss(model, x, y))
+            return value.detach()
+
+        step: Step = Replayed(learn) if static and self.device.type == "cuda" else learn
         validation = _draw(self.validation, plan.balance)
         best, best_state, waited = math.inf, None, 0
         for epoch in range(plan.epochs):
             model.train()
             rows = _draw(self.train, plan.balance)
             for start in range(0, len(rows), size):
-                self.epoch = epoch + start / len(rows)
-                for _ in range(replays):
-                    optimiser.zero_grad()
-                    value = loss(model, rows.x[start : start + size], rows.y[start : start + size])
-                    value.backward()
-                    optimiser.step()
-            self.epoch = epoch + 1
+                self.epoch.fill_(epoch + start / len(rows))
+                value = step(rows.x[start : start + size], rows.y[start : start + size])
+            self.epoch.fill_(epoch + 1)
             judged = _mean_loss(model.eval(), validate or loss, validation)
             if not math.isfinite(judged + value.item()):
                 raise MethodError(f"The loss became NaN or infinite in epoch {epoch + 1}.")
@@ -127,7 +143,6 @@ class Task:
                 break
         if best_state is not None:
             model.load_state_dict(best_state)
-        model.zero_grad()
         return model
 
 
