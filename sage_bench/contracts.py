@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from sage_bench.settings import Settings
 
@@ -43,8 +43,21 @@ class Method(Settings):
         return [item for item in flat if isinstance(item, Path)]
 
 
+class Download(NamedTuple):
+    """A public file, which `data fetch` saves as `<data-dir>/<name>/<file>`."""
+
+    file: str
+    url: str
+    sha256: str
+
+
 class Dataset(Method):
     """A source of labelled rows."""
+
+    origin: ClassVar[str] = ""
+    """Where people get this dataset's files, as words that follow "Get"."""
+    downloads: ClassVar[Sequence[Download]] = ()
+    """Its files that need no login. Only `data fetch` downloads them, and it unpacks nothing."""
 
     def files(self, folder: Path) -> list[Path]:
         """The files that `load` reads: by default its `Path` fields, or else all of `folder`."""

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sage_bench.data.layout import MAX_COLUMNS
 from sage_bench.errors import InputError, nearest_choice
 
-MAX_COLUMNS = 10_000
 MAX_CLASSES = 1_000
 
 

@@ -1,0 +1,68 @@
+"""For `table`: labels from a second file, and test rows by time."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+import sage_bench as sb
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+
+def join_labels(frame: pd.DataFrame, labels: pd.DataFrame, key: str) -> list[str]:
+    """Add the columns of `labels` to `frame`, whose rows stay as they are. Gives notes."""
+    for name in labels.columns.drop(key):
+        labels[name] = sb.tidy_classes(labels[name])
+    labels = labels.dropna(subset=key).drop_duplicates()
+    if (twice := labels[key].duplicated()).any():
+        raise sb.InputError(f"labels: {key} {labels[key][twice].iloc[0]!r} has two labels.")
+    used = labels[key].isin(frame[key].cat.categories)
+    if not used.any():
+        raise sb.InputError(f"labels: no value of {key!r} is in both files. Is `key` right?")
+    found = labels.set_index(labels[key].astype(str)).reindex(frame[key].astype(object))
+    for name in labels.columns.drop(key):
+        frame[name] = found[name].array
+    return [] if used.all() else [f"{(~used).sum():,} labels belong to no row."]
+
+
+def latest(times: pd.Series, share: float, form: str | None) -> np.ndarray:
+    """Which rows are the latest `share`. Rows of one instant stay together."""
+    import numpy as np
+
+    if times.hasnans:
+        row = times.isna().argmax() + 1
+        raise sb.InputError(f"time: data row {row:,} has no {times.name!r}.")
+    order = _instants(times, form) if times.dtype == "category" else times.to_numpy()
+    edge = np.quantile(order, 1 - share, method="lower")
+    held = order > edge if (order > edge).any() else order == edge
+    if held.all():
+        raise sb.InputError(f"time: every row has the same {times.name!r}.")
+    return held
+
+
+def _instants(times: pd.Series, form: str | None) -> np.ndarray:
+    """Each row's rank in time. Dates that fit both day first and month first must agree."""
+    import pandas as pd
+
+    written = times.cat.categories
+    tries = [{"format": form}] if form else [{"format": "ISO8601"}, {}, {"dayfirst": True}]
+    readings = []
+    for options in tries:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                parsed = pd.to_datetime(written, utc=True, **options)
+        except ValueError:
+            continue
+        readings.append(pd.Series(parsed).rank(method="dense"))
+        if "format" in options:
+            break
+    if not readings or readings[0].hasnans or not readings[0].equals(readings[-1]):
+        fault = "may have the day or the month first" if len(readings) > 1 else "fit no one format"
+        raise sb.InputError(
+            f"time: the values of {times.name!r}, such as {written[0]!r}, {fault}. Set "
+            '`time_format`, such as "%d/%m/%Y %H:%M".'
+        )
+    return readings[0].to_numpy()[times.cat.codes]

@@ -1,0 +1,200 @@
+"""A user's own files."""
+
+from __future__ import annotations
+
+import glob
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import Field, model_validator
+
+import sage_bench as sb
+from sage_builtin.datasets.joining import join_labels, latest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class OwnTable(sb.Dataset, sb.Layout):
+    """Your own rows: CSV, TSV, Parquet, xlsx or Zeek logs, compressed or not, one file or many."""
+
+    path: Path | list[Path]
+    """A file, a folder or a pattern such as "logs/conn.*.gz", or a list of them."""
+    label: str
+    """The column that holds each row's class."""
+    benign: str | int | None = None
+    """The harmless class. By default the one called benign or normal, or 0 of 0 and 1."""
+    target: Literal["two-class", "many-class"] = "many-class"
+    """Keep the label's classes, or merge all but the benign one into `attack`."""
+    attack_type: str | None = None
+    """A column with a finer label, to break scores down by. Never a feature."""
+    drop: list[str] = Field(default=[])
+    """Columns that are not features."""
+    auto_drop: bool = True
+    """Also drop what looks like an identifier, address, port, clock or second label."""
+    keep: list[str] = Field(default=[])
+    """Columns that `auto_drop` must leave alone."""
+    numbers: list[str] = Field(default=[])
+    """Columns to read as numbers. Any other text in them is a missing cell."""
+    categories: list[str] = Field(default=[])
+    """Columns to read as categories, even where they hold numbers."""
+    labels: Path | list[Path] | None = None
+    """Other files that hold the `label` column, joined to the rows on `key`."""
+    key: str | None = None
+    """The column that identifies a row in both `path` and `labels`, such as Zeek's uid."""
+    unlabelled: str | None = None
+    """The class of rows that have no label. Without it, such a row is an error."""
+    test: Path | list[Path] | None = None
+    """Files of test rows, in place of a random tenth."""
+    time: str | None = None
+    """Test on the latest rows by this column, in place of a random tenth."""
+    time_format: str | None = None
+    """How `time` is written, such as "%d/%m/%Y %H:%M", where that is ambiguous."""
+    test_share: float = Field(default=0.1, gt=0, lt=1)
+    """The share of the rows that `time` sets aside."""
+    group: str | None = None
+    """Rows with the same value in this column, such as a host, stay on one side of every split."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if (self.labels is None) != (self.key is None):
+            raise ValueError("`labels` and `key` go together.")
+        if self.time and (self.test or self.group):
+            raise ValueError("`time` chooses the test rows, so it excludes `test` and `group`.")
+        for first, second in (("keep", "drop"), ("numbers", "categories")):
+            if both := sb.match_names(getattr(self, first), getattr(self, second)):
+                raise ValueError(f"{next(iter(both))!r} is in both `{first}` and `{second}`.")
+        return self
+
+    def files(self, folder: Path) -> list[Path]:
+        self._spelt()
+        return [*self._paths("path"), *self._paths("test"), *self._paths("labels")]
+
+    def load(self, folder: Path) -> sb.Table:
+        return self._spelt()._load()
+
+    def _paths(self, setting: str) -> list[Path]:
+        """The files that a setting names. Those of `path` exclude those of the other two."""
+        given, found = getattr(self, setting) or [], []
+        for path in given if isinstance(given, list) else [given]:
+            hits = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+            files = [file for hit in hits for file in sb.list_folder(hit) or [hit]]
+            if not files or any(file.is_dir() for file in files):
+                hint = sb.nearest_choice(path.name, (p.name for p in path.parent.glob("*")))
+                raise sb.InputError(f"{setting}: there is no file {path}. {hint}")
+            found += files
+        taken = [*self._paths("test"), *self._paths("labels")] if setting == "path" else []
+        paths = {p.resolve(): p for p in found if p.resolve() not in map(Path.resolve, taken)}
+        if setting == "path" and not paths:
+            raise sb.InputError("path: it names no file besides those of `test` and `labels`.")
+        return list(paths.values())
+
+    def _spelt(self) -> Self:
+        """These settings, with each column checked and spelt as the first file has it."""
+        first = self._paths("path")[0]
+        own = list(sb.read_head(first, self))
+        joined = list(sb.read_head(self._paths("labels")[0], self._layout)) if self.labels else own
+        sparse = "ts" in own  # Zeek's JSON may leave a field out of all the first rows
+
+        def spell(name: str, setting: str) -> str:
+            names = joined if setting in ("label", "attack_type") else own
+            if setting in ("drop", "keep", "numbers", "categories") and sparse:
+                return sb.match_names([name], names).get(name, name)
+            return sb.find_column(name, names, f"{setting} ({first.name})")
+
+        single = ("label", "attack_type", "key", "time", "group")
+        lists = ("drop", "keep", "numbers", "categories")
+        return self.model_copy(
+            update={s: spell(getattr(self, s), s) for s in single if getattr(self, s)}
+            | {s: [spell(name, s) for name in getattr(self, s)] for s in lists}
+        )
+
+    @property
+    def _layout(self) -> sb.Layout:
+        """The layout of the label files, which have their own header."""
+        return sb.Layout(encoding=self.encoding)
+
+    def _load(self) -> sb.Table:
+        import numpy as np
+
+        labels = [name for name in (self.label, self.attack_type) if name]
+        text = [*self.categories, *filter(None, [self.group, self.key])]
+        learn, test = (
+            [file for path in self._paths(setting) for file in sb.list_files(path)]
+            for setting in ("path", "test")
+        )
+        sheet = sb.read_table(
+            learn + test, self, numbers=self.numbers, categories=text + labels * (not self.key)
+        )
+        frame, notes, files = sheet.frame, sheet.notes, [name for name, _ in sheet.files]
+        if self.key:
+            other = sb.read_table(
+                self._paths("labels"), self._layout, categories=[self.key, *labels], others=False
+            )
+            notes += other.notes + join_labels(frame, other.frame, self.key)
+            files += [name for name, _ in other.files]
+        notes += self._tidy_labels(sheet)
+        benign = sb.find_benign(
+            frame[self.label], None if self.benign is None else str(self.benign)
+        )
+        if self.benign is None and benign is not None:
+            notes.append(f"The benign class is taken to be {benign!r}; `benign` overrules that.")
+        dropped = self._dropped(frame, benign)
+        for name in sheet.mixed.keys() - dropped.keys():
+            raise sb.InputError(
+                f"column {name!r} holds numbers, but also {sheet.mixed[name]}. List it in "
+                "`numbers` to read such cells as missing, or in `categories`, or in `drop`."
+            )
+        features = frame.drop(columns=[*dropped, *labels])
+        if words := list(features.select_dtypes("category")):
+            notes.append(f"Read as categories: {', '.join(words)}. Other features are numbers.")
+        held = None
+        if test:
+            held = np.arange(len(frame)) >= sum(rows for _, rows in sheet.files[: len(learn)])
+        elif self.time:
+            held = latest(frame[self.time], self.test_share, self.time_format)
+        label, kind = self.label, self.attack_type
+        if self.target == "two-class":
+            if benign is None:
+                raise sb.InputError('target = "two-class" needs `benign`, the harmless class.')
+            if kind is None:
+                frame[kind := f"{label} (as read)"] = frame[label]
+            frame[label] = sb.two_classes(frame[label], benign)
+        return sb.Table(
+            frame,
+            label,
+            benign,
+            dropped,
+            attack_type=kind,
+            test=held,
+            group=frame[self.group].cat.codes.to_numpy() if self.group else None,
+            files=files,
+            notes=notes,
+        )
+
+    def _tidy_labels(self, sheet: sb.Sheet) -> list[str]:
+        read = sheet.frame[self.label]
+        sheet.frame[self.label] = tidied = sb.tidy_classes(read, unlabelled=self.unlabelled)
+        if (missing := tidied.isna()).any():
+            raise sb.InputError(
+                f"{missing.sum():,} rows have no {self.label!r}, first "
+                f"{sheet.place(int(missing.argmax()))}. Label or delete them, or give their class "
+                "as `unlabelled`."
+            )
+        notes = []
+        if respelt := sorted(set(read.cat.categories) - set(tidied.cat.categories)):
+            notes.append(f"Read as other spellings of a class: {', '.join(map(repr, respelt))}.")
+        if read.hasnans:
+            notes.append(f"{read.isna().sum():,} rows with no label are {self.unlabelled!r}.")
+        return notes
+
+    def _dropped(self, frame: pd.DataFrame, benign: str | None) -> dict[str, str]:
+        found = sb.find_leaks(frame, self.label, benign)
+        dropped = {n: why for n, why in found.items() if self.auto_drop and n not in self.keep}
+        for name in self.drop:
+            if (name := sb.find_column(name, frame, "drop")) == self.label:
+                raise sb.InputError(f"drop: {name!r} is the label, which is never a feature.")
+            dropped[name] = found.get(name, "the suite drops it")
+        roles = {self.key: "the labels' key", self.time: "a clock", self.group: "the split's group"}
+        dropped |= {name: why for name, why in roles.items() if name and name not in self.keep}
+        return {name: dropped[name] for name in frame if name in dropped}

@@ -1,0 +1,80 @@
+"""From cells of text to numbers and categories. Each distinct spelling is parsed once."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+TEXT = pa.dictionary(pa.int32(), pa.string())
+NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+MISSING = (
+    r"^(-*|\?|[-+]?nan|na|n/a|<na>|null|none|\(empty\)|\\n"
+    r"|#(n/a|div/0!|value!|num!|ref!|null!|name\?))$"
+)
+"""How people and programs write "no value" in a column of numbers."""
+
+
+def matches(values: pa.Array, pattern: str) -> np.ndarray:
+    found = pc.match_substring_regex(values, pattern, ignore_case=True)
+    return found.to_numpy(zero_copy_only=False)
+
+
+class Cells:
+    """One column of text: its distinct `values`, and each row's index among them."""
+
+    def __init__(self, column: pa.ChunkedArray):
+        whole = column.unify_dictionaries().combine_chunks()
+        blank = pa.array([""])  # the last value, which stands for a null cell
+        self.values = pc.utf8_trim_whitespace(pa.concat_arrays([whole.dictionary, blank]))
+        self.codes = whole.indices.fill_null(len(whole.dictionary)).to_numpy()
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=len(self.values))
+
+    @cached_property
+    def parsed(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each value as a number or NaN, and whether it is a word: no number, nor `MISSING`."""
+        with suppress(pa.ArrowInvalid):
+            plain = np.append(self.values[:-1].cast(pa.float64()), np.nan)
+            return plain, np.zeros(len(plain), dtype=bool)
+        text = pc.replace_substring(pc.utf8_normalize(self.values, "NFKC"), "\u2212", "-")
+        text = pc.replace_substring(text, "\u221e", "inf")
+        decimal = matches(text, NUMBER)
+        numbers = np.full(len(text), np.nan)
+        numbers[decimal] = text.filter(decimal).cast(pa.float64())
+        if (hexadecimal := matches(text, r"^0x[0-9a-f]{1,16}$")).any():
+            numbers[hexadecimal] = pc.utf8_lower(text.filter(hexadecimal)).cast(pa.uint64())
+        words = np.isnan(numbers) & ~matches(text, MISSING)
+        true, false = matches(text, "^t(rue)?$"), matches(text, "^f(alse)?$")
+        numbers[true], numbers[false] = 1, 0
+        return numbers, words & ~true & ~false
+
+    def tally(self) -> tuple[int, int]:
+        """How many cells are numbers, and how many are words."""
+        numbers, words = self.parsed
+        if not words.any():
+            return len(self.codes), 0
+        digits = ~np.isnan(numbers) & ~matches(self.values, "^[tf]")
+        return int(self.counts[digits].sum()), int(self.counts[words].sum())
+
+    def first_word(self) -> str:
+        row = int(self.parsed[1][self.codes].argmax())
+        return f"{self.values[self.codes[row]].as_py()[:40]!r} in data row {row + 1:,}"
+
+    def numbers(self) -> np.ndarray:
+        """As float64; NaN where a cell is no number."""
+        return self.parsed[0][self.codes]
+
+    def categories(self) -> pd.Categorical:
+        """As sorted categories; only an empty cell is missing. `6.0` is the category `6`."""
+        text = pc.utf8_normalize(self.values, "NFC")
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0*$", r"\1")
+        names = text.filter((self.counts > 0) & ~matches(text, "^$")).unique().sort()
+        codes = pc.index_in(text, names).fill_null(-1).to_numpy()
+        return pd.Categorical.from_codes(codes[self.codes], pd.Index(names.to_pandas()))

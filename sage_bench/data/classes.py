@@ -1,0 +1,57 @@
+"""A label column as people write it, made into classes."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from sage_bench.errors import InputError, nearest_choice
+
+BENIGN = {"benign", "normal", "legitimate", "legit", "clean", "benigntraffic", "normal traffic"}
+NO_AND_YES = [("0", "1"), ("false", "true"), ("f", "t"), ("no", "yes")]
+UNKNOWN = {"?", "nan", "n/a", "#n/a", "null"}
+
+
+def _key(name: str) -> str:
+    return " ".join(name.casefold().split()).removesuffix(".")
+
+
+def tidy_classes(
+    labels: pd.Series, rename: Mapping[str, str] | None = None, unlabelled: str | None = None
+) -> pd.Series:
+    """Join labels that differ only in letter case, spaces or a final point.
+
+    Each class takes its commonest spelling, or the one in `rename`. A row with no label gets the
+    class `unlabelled`, or else stays missing.
+    """
+    labels = labels.astype("category")
+    spelling = {_key(old): new for old, new in (rename or {}).items()}
+    for name in (
+        labels.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
+    ):
+        spelling.setdefault(_key(name), name)
+    fallback = unlabelled and spelling.get(_key(unlabelled), unlabelled)
+    names = [fallback if _key(n) in UNKNOWN else spelling[_key(n)] for n in labels.cat.categories]
+    tidied = pd.Categorical([*names, fallback]).take(labels.cat.codes.to_numpy())
+    return pd.Series(tidied, labels.index, name=labels.name).cat.remove_unused_categories()
+
+
+def find_benign(labels: pd.Series, given: str | None = None) -> str | None:
+    """The class that is `given`, however it is spelt, or else the one whose name says so."""
+    classes: Iterable[str] = labels.cat.categories
+    spelling = {_key(name): name for name in classes}
+    if given is not None:
+        if _key(given) not in spelling:
+            hint = nearest_choice(given, classes)
+            raise InputError(f"benign: no row has the class {given!r}. {hint}")
+        return spelling[_key(given)]
+    if len(named := BENIGN & spelling.keys()) == 1:
+        return spelling[named.pop()]
+    inverse = any(word in str(labels.name).casefold() for word in BENIGN)  # such as `is_benign`
+    return next((spelling[pair[inverse]] for pair in NO_AND_YES if {*pair} == {*spelling}), None)
+
+
+def two_classes(labels: pd.Series, benign: str) -> pd.Series:
+    """Every class but the benign one becomes `attack`."""
+    codes = np.where(labels.isna(), -1, labels != benign)
+    return pd.Series(pd.Categorical.from_codes(codes, [benign, "attack"]), labels.index)

@@ -1,0 +1,47 @@
+"""Numbers written with a decimal comma or with marks between thousands."""
+
+import re
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sage_bench.data.cells import matches
+from sage_bench.errors import InputError
+
+SPACES = " '\u00a0\u202f\u2019"
+EITHER = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+"""1.234 and 1,234 may each be about one or about a thousand."""
+IPV4 = r"^\s*[12]?\d?\d(\.(1\d\d|2[0-5]\d)){3}\s*$"
+"""The addresses that look like a number with points between its thousands."""
+STYLES = {
+    mark: rf"^\s*[-+]?(\d+|[1-9]\d{{0,2}}([{group}{SPACES}]\d{{3}})+)([{mark}]\d+)?"
+    r"([eE][-+]?\d+)?\s*$"
+    for mark, group in (".,", ",.")
+}
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that more of these cells need, or None where none shows it."""
+    point, comma = (re.compile(style) for style in STYLES.values())
+    marked = (cell for cell in cells if not cell.isalnum() and not re.match(IPV4, cell))
+    lead = sum(bool(point.match(cell)) - bool(comma.match(cell)) for cell in marked)
+    return None if not lead else "." if lead > 0 else ","
+
+
+def with_points(values: pa.Array, mark: str | None, separator: str, column: str) -> pa.Array:
+    """Cells with their numbers respelt as Python writes them. Other text is left alone."""
+    if mark is None:
+        unclear = matches(values, EITHER) & (separator == ";" or matches(values, ","))
+        if unclear.any():
+            raise InputError(
+                f"{values[int(unclear.argmax())].as_py().strip()!r} in column {column!r} may have "
+                'a decimal mark or a thousands mark. Set `decimal` to "." or ",".'
+            )
+        mark = decimal_mark(values.filter(matches(values, ","))[:1000].to_pylist()) or "."
+    group = "," if mark == "." else "."
+    if not matches(values, rf"\d[,{group}{SPACES}]\d").any():
+        return values
+    bare = pc.replace_substring_regex(values, f"[{group}{SPACES}]", "")
+    numbers = matches(values, STYLES[mark]) & ~matches(values, IPV4)
+    return pc.if_else(numbers, pc.replace_substring(bare, ",", "."), values)

@@ -1,0 +1,229 @@
+"""Delimited text, Zeek's logs included: find the header, then parse block by block."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import IO
+
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from sage_bench.data.cells import NUMBER, TEXT
+from sage_bench.data.decimals import decimal_mark, with_points
+from sage_bench.data.layout import Layout, column_names, fold
+from sage_bench.errors import InputError
+
+BLOCK = 1 << 23
+"""Characters parsed at a time, and the most in one line."""
+HEAD = 1 << 18
+"""The first block is small, so that looking at a file's columns is quick."""
+
+Pick = Callable[[list[str]], list[str]]
+"""From a file's column names to those worth reading."""
+
+
+@dataclass
+class Dialect:
+    """How the lines of one file are written."""
+
+    separator: str
+    names: list[str]
+    start: int
+    """How many lines come before the data."""
+    decimal: str | None = "."
+    repeats: list[str] = field(default_factory=list)
+    """Patterns of lines that come again where files were joined."""
+    zeek: str = ""
+    """The `#fields` line of a Zeek log."""
+
+
+def blocks(text: IO[str]) -> Iterator[str]:
+    """The text in pieces of whole lines."""
+    size = HEAD
+    while block := text.read(size):
+        rest = text.readline(BLOCK)
+        if len(rest) == BLOCK:
+            raise InputError(f"a line is longer than the limit of {BLOCK:,} characters.")
+        yield block + rest if (rest or block).endswith("\n") else f"{block}{rest}\n"
+        size = BLOCK
+
+
+def read_delimited(
+    text: IO[str], layout: Layout, pick: Pick, tally: Counter[str]
+) -> Iterator[pa.Table]:
+    """Blocks of text columns. `tally` counts the lines that held no data."""
+    pieces = blocks(text)
+    head = next(pieces, "")
+    if head.count("\n") < 20:
+        head += next(pieces, "")
+    if "\0" in head[:1000]:
+        raise InputError('it is not a table, or else needs `encoding = "utf-16"`.')
+    head = head.removeprefix("\ufeff")
+    dialect = _zeek(head) or _sniff(head, layout, tally)
+    wanted = pick(dialect.names)
+    blank = rf'(?:[{re.escape(dialect.separator)} \t\x1a]|"")*'
+    idle = re.compile(rf"\n\ufeff?(?:{'|'.join([blank, *dialect.repeats])})(?=\n)", re.IGNORECASE)
+    line, held = dialect.start, ""
+    for piece in chain([head.split("\n", dialect.start)[-1]], pieces):
+        block = held + piece
+        data, skipped = idle.subn("", "\n" + block)
+        table = _parse(data, dialect, wanted, block, line)
+        if table is None:  # it ends inside a quoted cell, which the next block may close
+            held = block
+            if len(held) > 3 * BLOCK:
+                break
+            continue
+        if not dialect.zeek:
+            tally["blank lines or repeated headers were skipped"] += skipped
+        line, held = line + len(table) + skipped, ""
+        plain = dialect.zeek or (dialect.separator == "," and '"' not in block)
+        yield table if plain else _respelt(table, dialect)
+    if held:
+        opened = line + held.count("\n", 0, held.rfind('"')) + 1
+        raise InputError(f"a quotation mark near line {opened:,} is never closed.")
+
+
+def _parse(
+    data: str, dialect: Dialect, wanted: list[str], block: str, line: int
+) -> pa.Table | None:
+    """`data` is `block`, which follows `line` lines, without its idle lines."""
+    if dialect.zeek:
+        if "\n#fields" in data:
+            raise InputError("it joins Zeek logs with different fields. Give them apart.")
+        data = data.replace("   ", "\t") if "   " in dialect.zeek else data
+    ragged: list[arrow_csv.InvalidRow] = []
+    closed = []
+
+    def on_ragged(row: arrow_csv.InvalidRow) -> str:
+        if row.text == last:
+            closed.append(True)
+        elif not ragged:
+            ragged.append(row)
+        return "skip"
+
+    # A last line of the wrong width reaches `on_ragged` alone unless an open quote swallows it.
+    last = "\x1e" + dialect.separator * len(dialect.names)
+    table = arrow_csv.read_csv(
+        pa.py_buffer(f"{data}{last}".encode()),
+        arrow_csv.ReadOptions(column_names=dialect.names, block_size=1 << 30, use_threads=False),
+        arrow_csv.ParseOptions(
+            delimiter=dialect.separator,
+            quote_char=False if dialect.zeek else '"',
+            newlines_in_values=True,
+            invalid_row_handler=on_ragged,
+        ),
+        arrow_csv.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(wanted, TEXT), include_columns=wanted
+        ),
+    )
+    if not closed:
+        return None
+    for row in ragged:
+        at = f"\n{block}".find(f"\n{row.text}\n")
+        number = line + (block.count("\n", 0, at) + 1 if at >= 0 else row.number)
+        raise InputError(
+            f"line {number:,} has {row.actual_columns} cells where the others have "
+            f"{row.expected_columns}: {row.text[:60]!r}. Repair or delete it."
+        )
+    return table
+
+
+def _respelt(table: pa.Table, dialect: Dialect) -> pa.Table:
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        cells = column.combine_chunks()
+        values = with_points(cells.dictionary, dialect.decimal, dialect.separator, name)
+        columns[name] = pa.DictionaryArray.from_arrays(cells.indices, values, safe=False)
+    return pa.table(columns)
+
+
+def _zeek(head: str) -> Dialect | None:
+    """IoT-23's logs put three spaces before the label columns, in place of a tab."""
+    fields = re.search(r"^#fields\t(.*)", head, re.MULTILINE) if head.startswith("#") else None
+    if not fields:
+        return None
+    names = column_names(re.split(r"\t|   ", fields[1]))
+    return Dialect("\t", names, 0, ".", [re.escape(fields[0]), "#(?!fields).*"], fields[0])
+
+
+def _sniff(head: str, layout: Layout, tally: Counter[str]) -> Dialect:
+    """Find the separator, and the header below any title."""
+    stated = re.match(r'"?sep=([\t !#-~])"?\n', head)
+    given = layout.separator or (stated and stated[1])
+    csv.field_size_limit(max(csv.field_size_limit(), 4 * BLOCK))
+    samples = {separator: _sample(head, separator) for separator in given or "\t;|,"}
+    separator = max(samples, key=lambda separator: _width(samples[separator])[1])
+    rows = samples[separator][bool(stated) :]
+    if not rows:
+        raise InputError("it is empty.")
+    width = _width(rows)[0]
+    if layout.columns and len(layout.columns) == 1:
+        width = 1
+    elif width < 2:
+        raise InputError("it has one column. If it has more, set `separator`.")
+    filled = [sum(bool(cell.strip()) for cell in cells) for _, _, cells in rows]
+    first = next(i for i, count in enumerate(filled) if count > max(filled) / 2)
+    while rows[first][2][0].startswith("#") and len(rows[first][2]) < width:
+        first += 1
+    before, after, header = rows[first]
+    body = [cells for _, _, cells in rows[first + 1 :]]
+    lines = head.split("\n", after)[:after]
+    titles = [lines[start] for start, _, _ in rows[:first]]
+    if any(_is_data(cells) and len(cells) > 2 for _, _, cells in rows[:first]) and layout.columns:
+        before, titles = rows[0][0], []
+    tally["title lines above the table were skipped"] += len(titles)
+    repeats = [re.escape(title) for title in titles]
+    names = layout.columns or header
+    same = [*map(fold, names)] == [*map(fold, header)]
+    if layout.columns and not same and (_is_data(header) or not any(map(_is_data, body))):
+        after, body = before, [header, *body]
+    elif not layout.columns and _is_data(header):
+        raise InputError(
+            f"line {before + 1} holds numbers, so the file seems to have no header. Give its "
+            f"{width} column names as `columns`."
+        )
+    else:
+        cells = [rf' *"?{re.escape(cell.strip())} *"?' for cell in header]
+        repeats.append(re.escape(separator).join(cells))
+    used = max((i + 1 for row in body for i, cell in enumerate(row) if cell.strip()), default=0)
+    if len(names) < min(used, width) or any(name.strip() for name in names[width:]):
+        named = "`columns`" if layout.columns else f"the header in line {before + 1}"
+        raise InputError(f"{named} has {len(names)} names, but the rows have {width} cells.")
+    decimal = layout.decimal or decimal_mark(islice(chain.from_iterable(body), 20_000))
+    names = column_names((names + [""] * width)[:width])
+    return Dialect(separator, names, after, decimal or ("." if separator == "," else None), repeats)
+
+
+Sample = list[tuple[int, int, list[str]]]
+"""Rows that are not blank: the number of lines before each, the number up to its end, its cells."""
+
+
+def _sample(head: str, separator: str) -> Sample:
+    reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
+    rows, before = [], 0
+    for cells in reader:
+        if any(cell.strip() for cell in cells):
+            rows.append((before, reader.line_num, cells))
+        before = reader.line_num
+        if len(rows) == 200:
+            break
+    return rows
+
+
+def _width(rows: Sample) -> tuple[int, int]:
+    """The commonest number of cells above one, and how many rows have it."""
+    widths = Counter(len(cells) for _, _, cells in rows if len(cells) > 1)
+    return widths.most_common(1)[0] if widths else (1, 0)
+
+
+def _is_data(cells: list[str]) -> bool:
+    """A quarter of the cells are numbers, other than column numbers: 0, 1, 2..."""
+    numbers = [c.strip() for c in cells if re.match(NUMBER, c.strip().lower().replace(",", "."))]
+    counted = any(numbers == [str(i + k) for i in range(len(numbers))] for k in (0, 1))
+    return len(numbers) >= len(cells) / 4 and not (counted and len(numbers) > 2)
