@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sage_bench.gradients import Objective, slope
+from sage_bench.gradients import slope
+from sage_bench.objectives import Objective
 from sage_bench.threat import Box
 
 

@@ -10,4 +10,4 @@ class FGSM(sb.Attack):
     """
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        return sb.ascend(detector, x, sb.cross_entropy(y), threat.box(x), 1, threat.eps)
+        return sb.ascend(detector, x, sb.cross_entropy(y), threat, 1, threat.eps)

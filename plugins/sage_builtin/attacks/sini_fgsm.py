@@ -2,7 +2,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 import sage_bench as sb
-from sage_builtin.attacks.momentum import Nesterov
+from sage_builtin.attacks.steps import Nesterov
 
 
 class SINIFGSM(Nesterov):
@@ -16,9 +16,14 @@ class SINIFGSM(Nesterov):
     """How many copies, each half the size of the last."""
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        loss, scales = sb.cross_entropy(y), [0.5**i for i in range(self.copies)]
+        def work(ground: sb.Ground) -> Tensor:
+            def direction(point: Tensor, ahead: Tensor) -> Tensor:
+                image = ground.lift(ahead)
+                total, origin = ground.pull(image), ground.net.origin(image)
+                for i in range(1, self.copies):
+                    total = total.add(ground.pull(origin.lerp(image, 0.5**i)), alpha=0.5**i)
+                return ground.lower(total)
 
-        def direction(at: Tensor, ahead: Tensor) -> Tensor:
-            return sum(s * sb.slope(detector, s * ahead, loss).gradient for s in scales)
+            return self.climb(ground, threat, direction)
 
-        return self.climb(x, threat, direction)
+        return sb.sweep(detector, x, sb.cross_entropy(y), threat, work)

@@ -1,0 +1,47 @@
+"""What the attacks that take a fixed number of signed steps have in common."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+import sage_bench as sb
+
+
+class Stepped(sb.Attack):
+    steps: PositiveInt = 10
+    """How many steps to take."""
+    step_size: PositiveFloat | None = None
+    """The step in encoded units. By default 2.5 epsilon / steps."""
+    keep: Literal["best", "last"] = "best"
+    """Which of a row's points to give. The best is misclassified, if any is, at the highest loss."""
+
+    def stride(self, eps: float) -> float:
+        return self.step_size or 2.5 * eps / self.steps
+
+
+class Nesterov(Stepped):
+    step_size: PositiveFloat | None = None
+    """The step in encoded units. By default epsilon / steps."""
+    decay: NonNegativeFloat = 1.0
+    """The share of the momentum that each step keeps."""
+
+    def stride(self, eps: float) -> float:
+        return self.step_size or eps / self.steps
+
+    def climb(
+        self, ground: sb.Ground, threat: sb.Threat, direction: Callable[[Tensor, Tensor], Tensor]
+    ) -> Tensor:
+        """Follow `direction(point, point ahead)` with momentum."""
+        point, size, keeper = ground.x, self.stride(threat.eps), sb.Keeper(ground)
+        momentum, free = torch.zeros_like(point), threat.mutable[: len(point), None].to(point)
+        for _ in range(self.steps):
+            way = direction(point, point.add(momentum, alpha=size * self.decay)).mul_(free)
+            mean = way.abs().sum(0).div_(len(threat.mutable)).clamp_(min=1e-30)
+            momentum = way.div_(mean).add_(momentum, alpha=self.decay)
+            point = ground.step(point, momentum.sign(), size)
+            if self.keep == "best":
+                keeper.offer(point)
+        return keeper.point if self.keep == "best" else point
