@@ -16,7 +16,7 @@ class Stepped(sb.Attack):
     step_size: PositiveFloat | None = None
     """The step in encoded units. By default 2.5 epsilon / steps."""
     keep: Literal["best", "last"] = "best"
-    """Which of a row's points to give. The best is misclassified, if any is, at the highest loss."""
+    """Which point of a row to give. The best is a misclassified one, then the highest loss."""
 
     def stride(self, eps: float) -> float:
         return self.step_size or 2.5 * eps / self.steps
