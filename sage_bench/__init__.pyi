@@ -45,7 +45,9 @@ from .objectives import divergence as divergence
 from .objectives import margin as margin
 from .outcomes import Outcomes as Outcomes
 from .outcomes import Pool as Pool
+from .results import Results as Results
 from .rows import Rows as Rows
+from .runner import run as run
 from .threat import Box as Box
 from .threat import Threat as Threat
 from .threat import attack as attack

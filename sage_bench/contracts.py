@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from sage_bench.outcomes import Outcomes, Pool
     from sage_bench.threat import Threat
     from sage_bench.training import Task
+
+IMPORTED_AT = time.time()
+"""A plugin's file that is newer than this may differ from the code that is running."""
 
 
 class Method(Settings):

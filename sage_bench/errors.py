@@ -14,6 +14,10 @@ class MethodError(Exception):
     """A method broke its contract, so what it gave cannot be scored."""
 
 
+class StorageError(Exception):
+    """The disk failed a run. What was finished is kept, and the same command resumes."""
+
+
 def nearest_choice(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the valid choice closest to `name`, or else lists the choices."""
     valid = {choice.casefold(): choice for choice in choices}

@@ -1,0 +1,87 @@
+"""`sage-bench run`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sage_bench.cli import terminal
+from sage_bench.cli.terminal import CacheDir, DataDir, Plugins
+
+MAX_DEFAULT_JOBS = 4
+"""Each job holds a copy of the dataset, so more than this is the user's choice."""
+
+
+def _names(flag: str, text: str) -> Any:
+    return typer.Option(flag, metavar="NAME", help=f"{text} Repeatable.")
+
+
+def run(
+    suite: Annotated[str, typer.Argument(help="A TOML file, or a shipped suite such as quick.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="[default: reports/runs/<suite name>]")
+    ] = None,
+    data_dir: DataDir = None,
+    cache_dir: CacheDir = None,
+    datasets: Annotated[list[str] | None, _names("--dataset", "Run on this dataset.")] = None,
+    seeds: Annotated[
+        list[int] | None, typer.Option("--seed", metavar="N", help="Use this seed. Repeatable.")
+    ] = None,
+    tracks: Annotated[list[str] | None, _names("--track", "Run this track.")] = None,
+    add: Annotated[list[str] | None, _names("--add", "Enter a defense or selector.")] = None,
+    plugins: Plugins = None,
+    device: Annotated[str, typer.Option(metavar="cpu|cuda|auto")] = "cpu",
+    jobs: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Local processes [default: your cores, up to 4]."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the plan, what is cached and a rough time.")
+    ] = False,
+) -> None:
+    """Run a suite, and write its results and report."""
+    from loky import cpu_count
+
+    from sage_bench import report
+    from sage_bench.cli import progress
+    from sage_bench.runner import Run
+
+    planned = Run(
+        suite,
+        data_dir=data_dir,
+        cache_dir=cache_dir,
+        datasets=datasets or (),
+        seeds=seeds or (),
+        tracks=tracks or (),
+        add=add or (),
+        plugins=plugins or (),
+        device=device,
+    )
+    for problem in planned.registry.broken:
+        terminal.complain(f"warning: {problem}")
+    jobs = jobs or min(cpu_count(), MAX_DEFAULT_JOBS)
+    console = terminal.console()
+    if dry_run:
+        progress.show_plan(planned, jobs, console)
+        return
+    out = out or Path("reports", "runs", re.sub(r"[^\w-]+", "-", planned.suite.name))
+    before = set(out.glob("earlier/*"))
+    results = planned.execute(out, jobs, scheduler, progress.watching)
+    report.show(results, console)
+    console.print(f"Report: {out / 'report.md'}", soft_wrap=True)
+    for folder in sorted(set(out.glob("earlier/*")) - before):
+        console.print(f"What was there before is now in {folder}", soft_wrap=True)
+    if terminal.debug:
+        for trace in dict.fromkeys(fault.trace for _, fault in planned.execution.faults.values()):
+            terminal.complain(trace)
+    for failure in results.failures:
+        terminal.complain(
+            f"error: {failure.stage} {failure.name} failed on {failure.dataset}, seed "
+            f"{failure.seed}: {failure.error}"
+        )
+    if results.failures:
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Keyed steps, their cache, and running them here or on a cluster."""

@@ -1,0 +1,113 @@
+"""Running jobs on Dask distributed. No disk is shared: inputs and results travel as bytes."""
+
+from __future__ import annotations
+
+import pickle
+import warnings
+from concurrent.futures import Future
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import cloudpickle
+
+from sage_bench.engine import fingerprint
+from sage_bench.engine.cache import Cache
+from sage_bench.engine.job import Fault, Job, perform
+from sage_bench.engine.steps import Call, Step, gather
+from sage_bench.engine.workers import Workers
+from sage_bench.errors import InputError
+from sage_bench.plugin_files import PluginFile
+
+PATIENCE = 600
+"""Seconds to wait for a first worker, which a batch system may still be starting."""
+
+
+class Cluster(Workers):
+    """A Dask scheduler's workers. A step that reads the user's files runs here instead."""
+
+    def __init__(self, cache: Cache, plugins: list[PluginFile], address: str):
+        super().__init__(cache, plugins)
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise InputError("--scheduler needs Dask: pip install distributed") from error
+        try:
+            self.client = Client(address, set_as_default=False, timeout=10)
+            self.client.wait_for_workers(1, timeout=PATIENCE)
+        except (OSError, ValueError) as error:
+            raise InputError(f"--scheduler {address}: {error}") from error
+        self.executor = self.client.get_executor(pure=False)
+
+    @property
+    def slots(self) -> int:  # type: ignore[override]
+        """Workers come and go. One spare job each hides the time that inputs take to travel."""
+        return 2 * max(1, len(self.client.nthreads()))
+
+    def check(self, steps: list[Step]) -> None:
+        for worker, threads in self.client.nthreads().items():
+            if threads > 1:
+                raise InputError(
+                    f"The worker {worker} has {threads} threads, which would share one random "
+                    "generator. Start it with `dask worker --nthreads 1`."
+                )
+        calls = [c for s in steps if not _reads_files(s) for c in gather(s.arguments, Call)]
+        methods = {call.entry.method.name: call for call in calls}
+        needs = {n: (cloudpickle.dumps(c.entry.method.cls), c.code) for n, c in methods.items()}
+        found = self.client.run(
+            _lacks, self.plugins, needs, fingerprint.environment(), on_error="return"
+        )
+        for worker, problem in found.items():
+            if problem:
+                raise InputError(f"The worker {worker} cannot run this suite: {problem}")
+
+    def submit(self, step: Step) -> Future[Any]:
+        if _reads_files(step):
+            return super().submit(step)
+        inputs = {source.key: self.cache.path(source.key).read_bytes() for source in step.inputs}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            future: Future[Any] = self.executor.submit(_perform, Job.of(step, self.plugins), inputs)
+        return future
+
+    def collect(self, step: Step, future: Future[Any]) -> Fault | None:
+        if error := future.exception():
+            return Fault(f"{type(error).__name__}: {error}")
+        if isinstance(future.result(), bytes):
+            with self.cache.writing(step.key) as file:
+                file.write(future.result())
+            return None
+        return super().collect(step, future)
+
+    def close(self) -> None:
+        self.client.close()
+
+
+def _reads_files(step: Step) -> bool:
+    return any(c.files or c.entry.method.kind == "datasets" for c in gather(step.arguments, Call))
+
+
+def _perform(job: Job, inputs: dict[str, bytes]) -> Fault | bytes:
+    with TemporaryDirectory() as folder:
+        cache = Cache(Path(folder))
+        for key, entry in inputs.items():
+            cache.path(key).write_bytes(entry)
+        return perform(job, cache) or cache.path(job.key).read_bytes()
+
+
+def _lacks(
+    plugins: list[PluginFile], needs: dict[str, tuple[bytes, str]], environment: dict[str, Any]
+) -> str:
+    """What keeps this worker from giving the results that the client would; empty if nothing."""
+    if difference := fingerprint.difference(environment):
+        return difference
+    for plugin in plugins:
+        plugin.load()
+    for name, (pickled, code) in needs.items():
+        try:
+            cls = pickle.loads(pickled)
+        except (ImportError, AttributeError) as error:
+            return f"it lacks the plugin that provides {name!r} ({error})."
+        if not fingerprint.same(code, fingerprint.method_code(cls)):
+            return f"it has another version of {name!r}, or of a library that it uses."
+    return ""

@@ -1,0 +1,130 @@
+"""Hashes of the code and files behind a step, so that no change is answered from the cache."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import importlib.metadata
+import importlib.util
+import platform
+import sys
+import sysconfig
+import uuid
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from sage_bench import contracts
+from sage_bench.engine.steps import digest
+
+CORE = Path(contracts.__file__).parent
+VIEWS = {"cli", "report", "guard", "leaderboard", "authoring"}
+"""Parts of the core that no step runs."""
+LIBRARIES = ("torch", "numpy", "scipy", "pandas", "scikit-learn", "duckdb", "pydantic")
+UNSAVED = "unsaved"
+INSTALLED = [Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")]
+
+_tokens: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+_providers = cache(importlib.metadata.packages_distributions)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@cache
+def environment() -> dict[str, Any]:
+    """What every step depends on. Equal environments give equal results on one kind of device."""
+    files = sorted(p for p in CORE.rglob("*.py") if p.relative_to(CORE).parts[0] not in VIEWS)
+    code = digest([path.read_text(encoding="utf-8") for path in files])
+    return {
+        "sage-bench": importlib.metadata.version("sage-bench"),
+        "code": code + _unless_edited(files, contracts),
+        "python": ".".join(platform.python_version_tuple()[:2]),
+        "libraries": {name: importlib.metadata.version(name) for name in LIBRARIES},
+    }
+
+
+def method_code(cls: type) -> str:
+    """A hash of a method's module, the modules of its own that it imports, and its libraries.
+
+    Where the code that runs may not be the code on disk, a token follows that no other process
+    shares. A class from a script or notebook can read any global, so its token is always new.
+    """
+    parts: dict[str, str] = {}
+    files: list[Path] = []
+    for base in cls.__mro__:
+        if issubclass(base, contracts.Method) and not base.__module__.startswith("sage_bench."):
+            module = sys.modules.get(base.__module__)
+            if hasattr(module, "__source__"):
+                parts[base.__module__] = source = vars(module)["__source__"]
+                for name in _imports(source, ""):
+                    _visit(name, "", parts, files)
+            elif getattr(module, "__spec__", None) is None or base.__module__ == "__main__":
+                return f"{UNSAVED}+{uuid.uuid4().hex}"
+            else:
+                _visit(base.__module__, base.__module__.partition(".")[0], parts, files)
+            if "<locals>" in base.__qualname__ and not hasattr(module, "__source__"):
+                return f"{UNSAVED}+{uuid.uuid4().hex}"
+    return digest([cls.__qualname__, sorted(parts.items())]) + _unless_edited(files, cls)
+
+
+def same(planned: str, here: str) -> bool:
+    """Whether two processes have the same code on disk. Unsaved code travels with its job."""
+    return planned.partition("+")[0] in (here.partition("+")[0], UNSAVED)
+
+
+def difference(planned: dict[str, Any]) -> str:
+    """How this process's environment differs from the one that a plan was keyed with."""
+    here = environment()
+    for name, version in (planned["libraries"] | {"python": planned["python"]}).items():
+        if (own := (here["libraries"] | here)[name]) != version:
+            return f"it has {name} {own}, not {version}."
+    return "" if same(planned["code"], here["code"]) else "its sage-bench is other code."
+
+
+def _unless_edited(files: list[Path], owner: Any) -> str:
+    if all(path.stat().st_mtime < contracts.IMPORTED_AT for path in files):
+        return ""
+    return "+" + _tokens.setdefault(owner, uuid.uuid4().hex)
+
+
+def _visit(name: str, package: str, parts: dict[str, str], files: list[Path]) -> None:
+    """Add a module's source to `parts`, and follow its imports; for a library, add its version."""
+    top, *rest = name.split(".")
+    if name in parts or top in {*sys.stdlib_module_names, "sage_bench"}:
+        return
+    if top in LIBRARIES or top == "__main__" or (spec := importlib.util.find_spec(top)) is None:
+        return
+    root = Path(next(iter(spec.submodule_search_locations or []), spec.origin or ""))
+    if top != package and any(root.is_relative_to(folder) for folder in INSTALLED):
+        parts[top] = _library_version(top)
+        return
+    path = root.joinpath(*rest)
+    for file in (path / "__init__.py", path.with_suffix(".py")):
+        if file.is_file():
+            parts[name] = source = importlib.util.decode_source(file.read_bytes())
+            files.append(file)
+            parent = name if file.name == "__init__.py" else name.rpartition(".")[0]
+            for imported in _imports(source, parent):
+                _visit(imported, package, parts, files)
+            return
+
+
+@cache
+def _library_version(module: str) -> str:
+    return " ".join(sorted({importlib.metadata.version(d) for d in _providers().get(module, [])}))
+
+
+def _imports(source: str, package: str) -> Iterator[str]:
+    """Every module that `source` may import, inside functions too."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield base
+            yield from (f"{base}.{alias.name}" for alias in node.names)

@@ -1,0 +1,131 @@
+"""Running one step, in whichever process it was sent to."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import random
+import time
+import traceback
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import cloudpickle
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from sage_bench.engine import fingerprint
+from sage_bench.engine.cache import Cache
+from sage_bench.engine.steps import Call, Step, gather, substitute
+from sage_bench.errors import InputError, MethodError, StorageError
+from sage_bench.plugin_files import PluginFile
+from sage_bench.rows import Rows
+
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
+PROCESS = uuid.uuid4().hex
+
+_method_code = cache(fingerprint.method_code)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Stands for the cached result of an earlier step."""
+
+    key: str
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a step gave no result."""
+
+    message: str
+    trace: str = ""
+    bad_input: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    """A step, cut loose from the plan so that it can be sent to another process."""
+
+    key: str
+    random_seed: int
+    call: bytes
+    """The function and its arguments. They can be unpickled only once `plugins` are loaded."""
+    plugins: list[PluginFile]
+    environment: dict[str, Any]
+    origin: str
+
+    @classmethod
+    def of(cls, step: Step, plugins: list[PluginFile]) -> Job:
+        arguments = substitute(step.arguments, Step, lambda source: Stored(source.key))
+        call = cloudpickle.dumps((step.function, arguments))
+        return cls(step.key, step.random_seed, call, plugins, fingerprint.environment(), PROCESS)
+
+
+def perform(job: Job, cache: Cache) -> Fault | None:
+    """Run a job on private copies of its inputs, and put its result in the cache."""
+    try:
+        for plugin in job.plugins:
+            plugin.load()
+        function, arguments = pickle.loads(job.call)
+        calls: list[Call] = gather(arguments, Call)
+        if job.origin != PROCESS:
+            _require_same_code(job, calls)
+        arguments = substitute(arguments, Stored, lambda stored: cache.get(stored.key))
+        with isolated(job.random_seed):
+            arguments = substitute(arguments, Call, lambda call: call.entry.build())
+            start = time.perf_counter()
+            value = function(**arguments)
+            seconds = time.perf_counter() - start
+        for name, before in (item for call in calls for item in call.files.items()):
+            if fingerprint.file_hash(Path(name)) != before:
+                raise InputError(f"{name} changed during the run. Run again.")
+        cache.put(job.key, value, seconds, _rows(value, arguments))
+    except StorageError:
+        raise
+    except (Exception, SystemExit) as error:
+        ours = isinstance(error, InputError | MethodError)
+        message = str(error) if ours else f"{type(error).__name__}: {error}"
+        return Fault(message, traceback.format_exc(), isinstance(error, InputError))
+    return None
+
+
+@contextmanager
+def isolated(seed: int) -> Iterator[None]:
+    """Seeded generators and one thread, which keeps sums bit-identical; all put back afterwards."""
+    python, numpy, threads = random.getstate(), np.random.get_state(), torch.get_num_threads()
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(gpus), patch.dict(os.environ, ONE_THREAD), threadpool_limits(1):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.manual_seed(seed)
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)
+            torch.set_num_threads(threads)
+
+
+def _require_same_code(job: Job, calls: list[Call]) -> None:
+    if difference := fingerprint.difference(job.environment):
+        raise MethodError(f"The worker differs from the run that planned this step: {difference}")
+    for call in calls:
+        if not fingerprint.same(call.code, _method_code(call.entry.method.cls)):
+            raise MethodError(f"The code of {call.entry.name} changed during the run. Run again.")
+
+
+def _rows(value: Any, arguments: dict[str, Any]) -> int:
+    """How many rows a step worked on: its result's, or else those that it was given."""
+    if hasattr(value, "y"):
+        return len(value.y)
+    given = [getattr(item, "train", item) for item in gather(arguments, Rows) or arguments.values()]
+    return sum(len(item.y) for item in given if hasattr(item, "y"))

@@ -1,0 +1,107 @@
+"""A step: one call whose result is a pure function of its key."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from sage_bench.entries import Entry
+from sage_bench.results import Stage
+
+
+def digest(value: Any) -> str:
+    """A hash of anything that JSON can hold, and of steps, methods and settings."""
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, Step | Call):
+            return item.key
+        if isinstance(item, BaseModel):
+            return item.model_dump(mode="json")
+        raise TypeError(f"A step's argument cannot be a {type(item).__name__}.")
+
+    return hashlib.sha256(json.dumps(value, default=plain).encode()).hexdigest()
+
+
+def substitute(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """`value` with each `kind` in it, however deep in lists and dicts, put through `change`."""
+    if isinstance(value, kind):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: substitute(item, kind, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [substitute(item, kind, change) for item in value]
+    return value
+
+
+def gather(value: Any, kind: type) -> list[Any]:
+    found: list[Any] = []
+    substitute(value, kind, found.append)
+    return found
+
+
+@dataclass(frozen=True)
+class Call:
+    """A plugin's method as a step's argument. The step's function receives a new instance."""
+
+    entry: Entry
+    code: str
+    files: dict[str, str]
+    """The content hash of each file that the method reads."""
+
+    @property
+    def key(self) -> str:
+        return digest([self.entry.method.name, self.entry.parameters, self.code, self.files])
+
+
+@dataclass(frozen=True)
+class Step:
+    """`function(**arguments)`, where an argument that is a step stands for that step's result."""
+
+    function: Callable[..., Any]
+    arguments: dict[str, Any]
+    random_seed: int
+    setting: str
+    """A hash of the core's code, the libraries' versions and the device."""
+    dataset: str
+    seed: int
+    stage: Stage
+    name: str
+    cost: float
+    """Very roughly, its seconds on one core for a dataset of 100,000 rows."""
+    key: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        function = f"{self.function.__module__}.{self.function.__qualname__}"
+        key = digest([function, self.arguments, self.random_seed, self.setting])
+        object.__setattr__(self, "key", key)
+
+    def __repr__(self) -> str:
+        return f"Step({self.stage} {self.name})"
+
+    @cached_property
+    def inputs(self) -> list[Step]:
+        return list({step.key: step for step in gather(self.arguments, Step)}.values())
+
+
+def closure(wanted: Iterable[Step], known: Callable[[Step], bool] = lambda _: False) -> list[Step]:
+    """The wanted steps and all that they need, inputs first, stopping short of `known` steps."""
+    seen: set[str] = set()
+    order: list[Step] = []
+
+    def visit(step: Step) -> None:
+        if step.key not in seen:
+            seen.add(step.key)
+            if not known(step):
+                for source in step.inputs:
+                    visit(source)
+                order.append(step)
+
+    for step in wanted:
+        visit(step)
+    return order

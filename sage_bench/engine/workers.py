@@ -1,0 +1,83 @@
+"""Where jobs run: in this process, or in other processes of this machine."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from concurrent.futures import Future
+from typing import Any
+
+from loky import BrokenProcessPool, ProcessPoolExecutor
+
+from sage_bench.engine.cache import Cache
+from sage_bench.engine.job import ONE_THREAD, Fault, Job, perform
+from sage_bench.engine.steps import Step
+from sage_bench.plugin_files import PluginFile
+
+
+class Workers:
+    """Runs each job in this process, as it is submitted. Its result lands in `cache`."""
+
+    slots = 1
+    """How many jobs to keep submitted at once."""
+
+    def __init__(self, cache: Cache, plugins: list[PluginFile]):
+        self.cache = cache
+        self.plugins = plugins
+
+    def check(self, steps: list[Step]) -> None:
+        """Refuse, before any work, a plan that these workers cannot run."""
+
+    def submit(self, step: Step) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(perform(Job.of(step, self.plugins), self.cache))
+        return future
+
+    def collect(self, step: Step, future: Future[Any]) -> Fault | None:
+        fault: Fault | None = future.result()
+        return fault
+
+    def close(self) -> None:
+        """Stop all work."""
+
+
+class Processes(Workers):
+    """Local processes, each with a pool of its own so that a crash takes one step with it."""
+
+    def __init__(self, cache: Cache, plugins: list[PluginFile], jobs: int):
+        super().__init__(cache, plugins)
+        self.slots = jobs
+        self.idle: list[Any] = []
+        self.busy: dict[str, Any] = {}
+
+    def submit(self, step: Step) -> Future[Any]:
+        if not self.idle:
+            self.idle.append(ProcessPoolExecutor(1, env=ONE_THREAD, initializer=_follow_parent))
+        pool = self.busy[step.key] = self.idle.pop()
+        future: Future[Any] = pool.submit(perform, Job.of(step, self.plugins), self.cache)
+        return future
+
+    def collect(self, step: Step, future: Future[Any]) -> Fault | None:
+        pool = self.busy.pop(step.key)
+        if isinstance(future.exception(), BrokenProcessPool):
+            return Fault("Its process died. If memory ran out, use fewer --jobs or `max_rows`.")
+        self.idle.append(pool)
+        return super().collect(step, future)
+
+    def close(self) -> None:
+        for pool in [*self.idle, *self.busy.values()]:
+            pool.shutdown(kill_workers=True)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end with it however it ends."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()

@@ -1,0 +1,162 @@
+"""A suite's entries: each a registered method with checked parameters."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveInt
+
+from sage_bench.contracts import Method
+from sage_bench.errors import InputError, nearest_choice
+from sage_bench.registry import Registered, Registry
+from sage_bench.settings import Settings
+
+MAX_SWEEP = 1_000
+
+
+class Keys(Settings):
+    """The keys of an entry that are the harness's. All others are the method's parameters."""
+
+    use: str
+    name: str | None = Field(default=None, min_length=1, max_length=200)
+    per_dataset: dict[str, dict[str, Any]] = Field(default={})
+    """Keys that replace the entry's own on the datasets named."""
+
+
+class DatasetKeys(Keys):
+    max_rows: PositiveInt | None = None
+
+
+class SelectorKeys(Keys):
+    strategy: Any = None
+    """An entry for the strategy that chooses the rows to learn from. Without one, all rows."""
+    budget: float = Field(default=1.0, gt=0, le=1)
+    """The share of the pool whose labels the strategy may read."""
+    exclude: list[str] = Field(default=[])
+    """Attacks that the selector never sees while it learns."""
+
+
+KEYS: dict[str, type[Keys]] = {"datasets": DatasetKeys, "selectors": SelectorKeys}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A method as a suite uses it."""
+
+    name: str
+    method: Registered
+    parameters: dict[str, Any]
+    """Every parameter as JSON has it, defaults too, with paths made absolute."""
+    max_rows: int | None = None
+    strategy: Entry | None = None
+    budget: float = 1.0
+    exclude: list[str] = field(default_factory=list)
+    per_dataset: dict[str, Entry] = field(default_factory=dict)
+
+    def on(self, dataset: str) -> Entry:
+        return self.per_dataset.get(dataset, self)
+
+    def build(self) -> Any:
+        return self.method.cls.parse(self.parameters, self.name)
+
+    def dump(self) -> dict[str, Any]:
+        """A table that, in a suite, gives this entry again."""
+        keys = {
+            "max_rows": self.max_rows,
+            "strategy": self.strategy and self.strategy.dump(),
+            "budget": self.strategy and self.budget,
+            "exclude": self.exclude,
+            "per_dataset": {name: entry.dump() for name, entry in self.per_dataset.items()},
+        }
+        stated = {key: value for key, value in keys.items() if value}
+        return {"name": self.name, "use": self.method.name, **self.parameters, **stated}
+
+
+@dataclass(frozen=True)
+class EntryReader:
+    """Reads the entries of one suite file, whose paths are relative to `folder`."""
+
+    registry: Registry
+    folder: Path
+
+    def read_all(self, kind: str, items: list[Any], place: str) -> list[Entry]:
+        return [
+            self.read(kind, table, f"{place}: {kind}[{i}]")
+            for i, item in enumerate(items)
+            for table in _sweep(self.table(item, f"{place}: {kind}[{i}]"), f"{place}: {kind}[{i}]")
+        ]
+
+    def table(self, item: Any, place: str) -> dict[str, Any]:
+        """A name, or from Python a class or an instance, written out as a table."""
+        if isinstance(item, str):
+            return {"use": item}
+        if isinstance(item, Method):
+            return self.table(type(item), place) | item.model_dump(mode="json")
+        if isinstance(item, type):
+            return {"use": self.registry.adopt(item).name}
+        if not isinstance(item, dict):
+            raise InputError(f"{place}: expected a name or a table with `use`, not {item!r}.")
+        if isinstance(item.get("use"), type | Method):
+            return self.table(item["use"], place) | {k: v for k, v in item.items() if k != "use"}
+        return item
+
+    def read(self, kind: str, item: Any, place: str) -> Entry:
+        table = self.table(item, place)
+        schema = KEYS.get(kind, Keys)
+        keys = schema.parse({k: v for k, v in table.items() if k in schema.model_fields}, place)
+        (method,) = self.registry.find(keys.use, [kind], place)
+        name = keys.name or keys.use
+        place = f"{place} ({name})"
+        given = {k: v for k, v in table.items() if k not in schema.model_fields}
+        valid = [*method.cls.model_fields, *schema.model_fields, "sweep"]
+        if unknown := next((key for key in given if key not in valid), None):
+            raise InputError(f"{place}: unknown key {unknown!r}. {nearest_choice(unknown, valid)}")
+        if method.cls.__abstractmethods__:
+            missing = ", ".join(method.cls.__abstractmethods__)
+            raise InputError(f"{place}: {method.cls.__name__} must define the method {missing}.")
+        instance = method.cls.parse(given, place)
+        for key, value in instance:
+            setattr(instance, key, self._anchored(value))
+        extras: dict[str, Any] = keys.model_dump(exclude={*Keys.model_fields, "strategy"})
+        if isinstance(keys, SelectorKeys):
+            if keys.strategy is not None:
+                extras["strategy"] = self.read("strategies", table["strategy"], f"{place} strategy")
+            elif keys.budget < 1:
+                raise InputError(f"{place}: a budget needs a `strategy` to spend it.")
+        common = table | {"per_dataset": {}}
+        extras["per_dataset"] = {
+            dataset: self.read(kind, common | changes | {"name": name}, f"{place} on {dataset}")
+            for dataset, changes in keys.per_dataset.items()
+        }
+        return Entry(name, method, instance.model_dump(mode="json"), **extras)
+
+    def _anchored(self, value: Any) -> Any:
+        if isinstance(value, Path):
+            return self.folder / value.expanduser()
+        return [self._anchored(item) for item in value] if isinstance(value, list) else value
+
+
+def _sweep(table: dict[str, Any], place: str) -> Iterator[dict[str, Any]]:
+    """One table for each combination of `sweep`'s lists. `{key}` in `name` becomes its value."""
+    if "sweep" not in table:
+        yield table
+        return
+    common = dict(table)
+    axes = common.pop("sweep")
+    if not isinstance(axes, dict) or not all(isinstance(v, list) and v for v in axes.values()):
+        raise InputError(f"{place}: `sweep` must be a table of lists, as {{ steps = [10, 100] }}.")
+    if (size := math.prod(map(len, axes.values()))) > MAX_SWEEP:
+        raise InputError(f"{place}: the sweep has {size:,} entries; the limit is {MAX_SWEEP:,}.")
+    pattern = "-".join([str(common.get("use", "{use}")), *(f"{{{k}}}" for k in axes if k != "use")])
+    for values in itertools.product(*axes.values()):
+        point = dict(zip(axes, values, strict=True))
+        name = str(common.get("name", pattern))
+        for key, value in point.items():
+            text = "+".join(map(str, value)) if isinstance(value, list) else str(value)
+            name = name.replace(f"{{{key}}}", text)
+        yield common | point | {"name": name}

@@ -1,0 +1,23 @@
+"""CSV files in which users' text stays text when a spreadsheet opens them."""
+
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_csv(frame: pd.DataFrame, target: Path | IO[str], header: bool = True) -> None:
+    """Write `frame`, with an apostrophe before any text that would be read as a formula."""
+    safe = frame.rename(columns=_as_text)
+    for i, dtype in enumerate(frame.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            safe.isetitem(i, frame.iloc[:, i].map(_as_text))
+    safe.to_csv(target, index=False, header=header, lineterminator="\n")
+
+
+def _as_text(cell: Any) -> Any:
+    """A lone `-`, a common category in flow logs, is no formula."""
+    formula = isinstance(cell, str) and len(cell) > 1 and cell.startswith(FORMULA_STARTS)
+    return f"'{cell}" if formula else cell

@@ -1,0 +1,215 @@
+"""Suites: read from TOML and checked whole before any work starts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import tomli
+from pydantic import Field, NonNegativeInt
+
+from sage_bench.data.space import Scaling
+from sage_bench.entries import Entry, EntryReader
+from sage_bench.errors import InputError, nearest_choice
+from sage_bench.registry import Registry
+from sage_bench.results import RESERVED, UNDEFENDED
+from sage_bench.settings import Settings
+from sage_bench.tracks import TRACKS
+from sage_bench.tracks.track import Track
+from sage_bench.training import Model
+
+SHIPPED = Path(__file__).parent / "suites"
+MAX_EXTEND = 16
+LISTS = ("datasets", "attacks", "defenses", "selectors")
+
+
+class SuiteFile(Settings):
+    """The keys of a suite file."""
+
+    format: Literal[1] = 1
+    name: str = ""
+    extend: str | None = None
+    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
+    scaling: Scaling = "standard"
+    datasets: list[Any] = Field(min_length=1)
+    attacks: list[Any] = Field(default=[])
+    defenses: list[Any] = Field(default=[])
+    selectors: list[Any] = Field(default=[])
+    portfolio: list[str] | None = None
+    model: dict[str, Any] = Field(default={})
+    tracks: dict[str, dict[str, Any]] = Field(default={})
+    report: dict[str, Any] = Field(default={})
+
+
+@dataclass(frozen=True)
+class Suite:
+    """What to run, with every name resolved and every default filled in."""
+
+    name: str
+    seeds: list[int]
+    scaling: Scaling
+    datasets: list[Entry]
+    attacks: list[Entry]
+    defenses: list[Entry]
+    selectors: list[Entry]
+    portfolio: list[str]
+    model: Model
+    tracks: dict[str, Track]
+    report: dict[str, Any]
+
+    def dump(self) -> dict[str, Any]:
+        """The `suite` of `results.json`. It is itself a valid suite."""
+        return {
+            "name": self.name,
+            "seeds": self.seeds,
+            "scaling": self.scaling,
+            **{kind: [entry.dump() for entry in getattr(self, kind)] for kind in LISTS},
+            "portfolio": self.portfolio,
+            "model": self.model.model_dump(mode="json"),
+            "tracks": {name: track.model_dump(mode="json") for name, track in self.tracks.items()},
+            "report": self.report,
+        }
+
+
+def load(
+    source: Path | str | Mapping[str, Any],
+    registry: Registry,
+    datasets: Sequence[Any] = (),
+    seeds: Sequence[int] = (),
+    add: Sequence[Any] = (),
+) -> Suite:
+    """Read a suite: a path, a shipped suite's name, or a mapping. The rest override its keys."""
+    values, origins = _read(source, Path.cwd())
+    place = "suite" if isinstance(source, Mapping) else str(source)
+    if seeds:
+        values["seeds"] = list(seeds)
+    file = SuiteFile.parse(values, place)
+    lists = {
+        kind: EntryReader(registry, origins[kind]).read_all(kind, list(values[kind]), place)
+        if kind in values
+        else []
+        for kind in LISTS
+    }
+    for name in file.tracks:
+        require(name, TRACKS, f"{place}: there is no track")
+    suite = Suite(
+        name=file.name or ("suite" if isinstance(source, Mapping) else Path(source).stem),
+        seeds=list(dict.fromkeys(file.seeds)),
+        scaling=file.scaling,
+        **lists,
+        portfolio=[e.name for e in lists["defenses"]] if file.portfolio is None else file.portfolio,
+        model=Model.parse(file.model, f"{place}: [model]"),
+        tracks={
+            name: TRACKS[name].parse(settings, f"{place}: [tracks.{name}]")
+            for name, settings in (file.tracks or {"transfer": {}}).items()
+        },
+        report=file.report,
+    )
+    reader = EntryReader(registry, Path.cwd())
+    for item in add:
+        suite = _with_system(suite, item, reader)
+    _check_names(suite, registry, place)
+    return _on_datasets(suite, datasets, reader) if datasets else suite
+
+
+def require(name: str, valid: Iterable[str], message: str) -> None:
+    """Refuse a name that is not among `valid`, and offer the nearest."""
+    if name not in (valid := list(valid)):
+        raise InputError(f"{message} {name!r}. {nearest_choice(name, valid)}")
+
+
+def _read(
+    source: Path | str | Mapping[str, Any], folder: Path, depth: int = 0
+) -> tuple[dict[str, Any], dict[str, Path]]:
+    """A suite's keys over those of the suites it extends, and the folder that each came from."""
+    if isinstance(source, Mapping):
+        own = dict(source)
+    else:
+        path = _find(str(source), folder)
+        try:
+            own = tomli.loads(path.read_text(encoding="utf-8-sig"))
+        except (ValueError, RecursionError, OSError) as error:
+            raise InputError(f"{source} is not a TOML file in UTF-8: {error}") from error
+        folder = path.parent
+    values: dict[str, Any] = {}
+    origins: dict[str, Path] = {}
+    if isinstance(own.get("extend"), str):
+        if depth == MAX_EXTEND:
+            raise InputError(f"{source}: `extend` loops, or goes over {MAX_EXTEND} suites deep.")
+        values, origins = _read(own["extend"], folder, depth + 1)
+        values.pop("name", None)
+    return values | own, origins | dict.fromkeys(own, folder)
+
+
+def _find(name: str, folder: Path) -> Path:
+    shipped = {path.stem: path for path in SHIPPED.glob("*.toml")}
+    if (folder / name).is_file():
+        return (folder / name).absolute()
+    if name in shipped:
+        return shipped[name].resolve()
+    beside = [str(Path(name).with_name(p.name)) for p in (folder / name).parent.glob("*.toml")]
+    raise InputError(f"There is no suite {name!r}. {nearest_choice(name, [*shipped, *beside])}")
+
+
+def _with_system(suite: Suite, item: Any, reader: EntryReader) -> Suite:
+    """The suite with one more defense or selector, on every track and outside the portfolio."""
+    table = reader.table(item, "--add")
+    name = table.get("name", table.get("use"))
+    if not (isinstance(item, str) and name in [e.name for e in suite.defenses + suite.selectors]):
+        method, *others = reader.registry.find(str(table.get("use")), LISTS[2:], "--add")
+        if others:
+            raise InputError(f"--add: {name!r} is a defense and a selector. List it in a suite.")
+        entries: Any = [*getattr(suite, method.kind), reader.read(method.kind, table, "--add")]
+        suite = replace(suite, **{method.kind: entries})
+    tracks = dict(suite.tracks)
+    for key, track in tracks.items():
+        if track.selectors is not None and name in [e.name for e in suite.selectors]:
+            tracks[key] = track.model_copy(update={"selectors": sorted({*track.selectors, name})})
+    return replace(suite, tracks=tracks)
+
+
+def _on_datasets(suite: Suite, items: Sequence[Any], reader: EntryReader) -> Suite:
+    own = {entry.name: entry for entry in suite.datasets}
+    chosen = {}
+    for item in items:
+        if isinstance(item, str):
+            known = [*own, *reader.registry.methods["datasets"]]
+            require(item, known, "--dataset: there is no dataset named")
+        entry = own.get(item) if isinstance(item, str) else None
+        entry = entry or reader.read("datasets", item, "--dataset")
+        chosen[entry.name] = entry
+    return replace(suite, datasets=list(chosen.values()))
+
+
+def _check_names(suite: Suite, registry: Registry, place: str) -> None:
+    """Each name means one thing, and each reference finds it."""
+    systems = suite.defenses + suite.selectors
+    for entries in (suite.datasets, suite.attacks, systems):
+        for name, count in Counter(entry.name for entry in entries).items():
+            if count > 1:
+                raise InputError(f"{place}: {name!r} is listed twice. Give each its own `name`.")
+    datasets = [*(entry.name for entry in suite.datasets), *registry.methods["datasets"]]
+    for entry in suite.attacks + systems:
+        if entry.name in RESERVED:
+            raise InputError(f"{place}: the name {entry.name!r} is reserved. Give another `name`.")
+        for dataset in entry.per_dataset:
+            require(dataset, datasets, f"{place}: {entry.name}: per_dataset: there is no dataset")
+    for name in suite.portfolio:
+        members = [UNDEFENDED, *(entry.name for entry in suite.defenses)]
+        require(name, members, f"{place}: portfolio: the suite has no defense")
+    attacks = [entry.name for entry in suite.attacks]
+    for entry in suite.selectors:
+        if not suite.portfolio:
+            raise InputError(f"{place}: the selector {entry.name!r} needs `defenses` to pick from.")
+        for variant in (entry, *entry.per_dataset.values()):
+            for name in variant.exclude:
+                require(name, attacks, f"{place}: {entry.name}: exclude: the suite has no attack")
+            if attacks and set(variant.exclude) == set(attacks):
+                raise InputError(f"{place}: {entry.name} excludes every attack.")
+    for key, track in suite.tracks.items():
+        for name in track.selectors or []:
+            selectors = [entry.name for entry in suite.selectors]
+            require(name, selectors, f"{place}: [tracks.{key}]: the suite has no selector")

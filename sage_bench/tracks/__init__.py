@@ -1,0 +1,10 @@
+"""The evaluation protocols, by the name that a suite's `[tracks]` gives them."""
+
+from sage_bench.tracks.published import Published
+from sage_bench.tracks.track import Track
+from sage_bench.tracks.transfer import Transfer
+
+TRACKS: dict[str, type[Track]] = {
+    "transfer": Transfer,
+    "published": Published,
+}

@@ -1,0 +1,177 @@
+"""The steps that tracks plan with, for one dataset and one seed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sage_bench.data.split import split
+from sage_bench.engine.steps import Call, Step, digest
+from sage_bench.entries import Entry
+from sage_bench.results import UNDEFENDED, Stage
+from sage_bench.tracks import stages
+from sage_bench.tracks.stages import Rules
+from sage_bench.tracks.transfer import Transfer
+
+if TYPE_CHECKING:
+    from sage_bench.suite import Suite
+    from sage_bench.tracks.track import Track
+
+
+@dataclass
+class Bench:
+    """Asking twice for the same thing gives a step with the same key, which runs once."""
+
+    suite: Suite
+    dataset: Entry
+    seed: int
+    device: str
+    setting: str
+    folder: str
+    call: Callable[[Entry], Call]
+
+    def step(
+        self,
+        stage: Stage,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *,
+        draws: Sequence[Any] = (),
+        cost: float = 0.05,
+        **arguments: Any,
+    ) -> Step:
+        """A step seeded by the suite's seed, the function's name and the names in `draws`."""
+        seed = int(digest([self.seed, function.__name__, *draws])[:8], 16)
+        return Step(
+            function, arguments, seed, self.setting, self.dataset.name, self.seed, stage, name, cost
+        )
+
+    @cached_property
+    def table(self) -> Step:
+        """The `Labelled` table. It is the same for every seed."""
+        arguments = {"dataset": self.call(self.dataset), "folder": self.folder}
+        name = self.dataset.name
+        return Step(stages.load, arguments, 0, self.setting, name, self.seed, "load", name, 1)
+
+    @cached_property
+    def split(self) -> Step:
+        options: Any = {"scaling": self.suite.scaling, "max_rows": self.dataset.max_rows}
+        return self.step("load", "split", split, data=self.table, cost=0.3, **options)
+
+    def rows(self, parts: list[str], max_rows: int | None = None) -> Step:
+        """The `Rows` of these parts of the split, on the device."""
+        return self.step(
+            "load",
+            "+".join(parts),
+            stages.sample,
+            split=self.split,
+            parts=parts,
+            max_rows=max_rows,
+            device=self.device,
+        )
+
+    @cached_property
+    def attacks(self) -> list[Entry]:
+        return [entry.on(self.dataset.name) for entry in self.suite.attacks]
+
+    def attacked(self, attack: Entry, eps: float, rows: Step, rules: Rules | None = None) -> Step:
+        """`rows` after an attack on the undefended net."""
+        return self.step(
+            "attack",
+            attack.name,
+            stages.attack,
+            draws=[attack.method.name, eps, rows.name],
+            cost=1,
+            method=self.call(attack),
+            detector=self.defenses[UNDEFENDED],
+            rows=rows,
+            split=self.split,
+            eps=eps,
+            rules=rules or Rules(),
+        )
+
+    @cached_property
+    def defenses(self) -> dict[str, Step]:
+        """The trained detectors, the undefended net first. Renaming one changes no score."""
+        common: Any = {"split": self.split, "model": self.suite.model, "device": self.device}
+        trained = {UNDEFENDED: self.step("train", UNDEFENDED, stages.train, cost=4, **common)}
+        for entry in self.suite.defenses:
+            trained[entry.name] = self.step(
+                "train",
+                entry.name,
+                stages.train,
+                draws=[entry.method.name],
+                cost=12,
+                defense=self.call(entry.on(self.dataset.name)),
+                baseline=trained[UNDEFENDED],
+                **common,
+            )
+        return trained
+
+    @property
+    def portfolio(self) -> dict[str, Step]:
+        return {name: self.defenses[name] for name in self.suite.portfolio}
+
+    def selectors(self, track: Track) -> list[Entry]:
+        return [
+            entry.on(self.dataset.name)
+            for entry in self.suite.selectors
+            if track.selectors is None or entry.name in track.selectors
+        ]
+
+    def systems(self, track: Track) -> dict[str, Step]:
+        """Every detector that a track scores, by name."""
+        selected = {entry.name: self._selected(entry, track) for entry in self.selectors(track)}
+        return self.defenses | selected
+
+    def choice(self, selector: Entry, track: Track) -> tuple[Step, Step]:
+        """A selector's `Lessons`, and its `Choice` among them.
+
+        A track that replays no attacks takes the selectors that the `transfer` track trains.
+        """
+        if not isinstance(track, Transfer):
+            track = self.suite.tracks.get("transfer") or Transfer()
+        assert isinstance(track, Transfer)
+        sources = self.rows(track.learning_parts, track.max_rows)
+        seen = [attack for attack in self.attacks if attack.name not in selector.exclude]
+        lessons = self.step(
+            "select",
+            "outcomes",
+            stages.tabulate,
+            cost=0.5,
+            sets=[self.attacked(a, track.train_eps, sources, track.rules) for a in seen]
+            or [sources],
+            sources=sources,
+            members=self.portfolio,
+            baseline=self.defenses[UNDEFENDED],
+            split=self.split,
+            eps=track.train_eps,
+            rules=track.rules,
+            rank_per_attack=track.rank_per_attack,
+        )
+        strategy = selector.strategy
+        return lessons, self.step(
+            "select",
+            strategy.name if strategy else "all labels",
+            stages.choose,
+            cost=10 * selector.budget if strategy else 0.05,
+            lessons=lessons,
+            strategy=strategy and self.call(strategy),
+            budget=selector.budget,
+        )
+
+    def _selected(self, selector: Entry, track: Track) -> Step:
+        lessons, choice = self.choice(selector, track)
+        return self.step(
+            "select",
+            selector.name,
+            stages.select,
+            draws=[selector.method.name],
+            cost=10 * selector.budget,
+            selector=self.call(selector),
+            lessons=lessons,
+            choice=choice,
+        )

@@ -1,0 +1,180 @@
+"""The step functions that all tracks share: load, split, train, attack and select."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from sage_bench import detectors, outcomes, threat
+from sage_bench.contracts import Attack, Dataset, Defense, Selector, Strategy
+from sage_bench.data.split import SHARES, Split, stratified_sample
+from sage_bench.data.table import Labelled, Table, label
+from sage_bench.errors import MethodError
+from sage_bench.outcomes import Outcomes
+from sage_bench.rows import Rows
+from sage_bench.settings import Settings
+from sage_bench.threat import Threat
+from sage_bench.training import Model, Task
+
+
+class Rules(Settings):
+    """How far a replayed attack may go, besides its epsilon."""
+
+    categories_move: bool = False
+    """One-hot columns move as numbers do."""
+    range_limits: bool = True
+    """Values stay within their training range."""
+    bound_minimal: bool = True
+    """Epsilon also binds the attacks that look for the smallest change."""
+
+    def threat(self, split: Split, eps: float, device: torch.device) -> Threat:
+        held = replace(Threat.of(split.space, eps, device), train=split.train)
+        if self.categories_move:
+            held = replace(held, mutable=torch.ones_like(held.mutable))
+        if not self.range_limits:
+            held = replace(held, lower=held.lower - math.inf, upper=held.upper + math.inf)
+        return held
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """Attacked rows with every member's outcome on them, or the part that a strategy chose."""
+
+    x: Tensor
+    outcomes: Outcomes
+
+    @property
+    def y(self) -> Tensor:
+        return self.outcomes.y
+
+    def __getitem__(self, index: Tensor) -> Lessons:
+        return Lessons(self.x[index], self.outcomes[index])
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The rows of the lessons that a selector learns from, and what they cost."""
+
+    rows: np.ndarray
+    labels_read: int
+    pool: int
+
+
+def load(dataset: Dataset, folder: str) -> Labelled:
+    table = dataset.load(Path(folder))
+    if not isinstance(table, Table):
+        raise MethodError(f"{type(dataset).__name__}.load must give an sb.Table.")
+    return label(table)
+
+
+def describe_table(data: Labelled) -> dict[str, Any]:
+    content = hashlib.sha256(data.y.astype(np.int64).tobytes())
+    for name in data.features:
+        column = data.table.frame[name]
+        if pd.api.types.is_numeric_dtype(column):
+            column = column.astype(np.float64)
+        content.update(pd.util.hash_pandas_object(column, index=False).to_numpy().tobytes())
+    return data.describe() | {"digest": content.hexdigest()}
+
+
+def describe_split(split: Split) -> dict[str, Any]:
+    parts = {name: getattr(split, name).source.numpy() for name in SHARES}
+    return {
+        "rows": {name: len(source) for name, source in parts.items()},
+        "overlap": split.overlap,
+        "digest": hashlib.sha256(b"|".join(p.tobytes() for p in parts.values())).hexdigest(),
+    }
+
+
+def sample(split: Split, parts: list[str], max_rows: int | None, device: str) -> Rows:
+    first, *others = (getattr(split, name) for name in parts)
+    rows: Rows = sum(others, first)
+    return rows[torch.from_numpy(stratified_sample(rows.y.numpy(), max_rows))].to(device)
+
+
+def train(
+    split: Split,
+    model: Model,
+    device: str,
+    defense: Defense | None = None,
+    baseline: nn.Module | None = None,
+) -> nn.Module:
+    """Train a defense, or without one the undefended net, and check that it is a detector."""
+    probe = split.validation[:256].to(device).x
+    training, validation = (
+        Rows(rows.x.to(device), rows.y.to(device), rows.source.to(device))
+        for rows in (split.train, split.validation)
+    )
+    classes = list(split.classes)
+    task = Task(training, validation, classes, split.benign, split.space, model, baseline)
+    detector = task.baseline if defense is None else defense.fit(task)
+    if not isinstance(detector, nn.Module):
+        raise MethodError(f"{type(defense).__name__}.fit must give a torch module.")
+    detector.to(device).eval()
+    if (width := detectors.scores(detector, probe).shape[1]) != len(split.classes):
+        raise MethodError(f"The detector gives {width} scores for {len(split.classes)} classes.")
+    return detector
+
+
+def attack(
+    method: Attack, detector: nn.Module, rows: Rows, split: Split, eps: float, rules: Rules
+) -> Rows:
+    reach = math.inf if method.minimal and not rules.bound_minimal else eps
+    x = threat.attack(method, detector, rows.x, rows.y, rules.threat(split, reach, rows.x.device))
+    if torch.equal(x, rows.x):
+        raise MethodError(f"The attack moved no row at epsilon {eps}, so it tests no defense.")
+    return replace(rows, x=x)
+
+
+def tabulate(
+    sets: list[Rows],
+    sources: Rows,
+    members: dict[str, nn.Module],
+    baseline: nn.Module,
+    split: Split,
+    eps: float,
+    rules: Rules,
+    rank_per_attack: bool,
+) -> Lessons:
+    """Ask every member about every attacked row."""
+    x = torch.cat([rows.x for rows in sets])
+    index = torch.arange(len(x), device=x.device)
+    found = Outcomes(
+        members=members,
+        predictions=torch.stack([detectors.predict(m, x) for m in members.values()], dim=1),
+        attack=index // len(sources),
+        origin=index % len(sources),
+        sources=sources,
+        classes=len(split.classes),
+        baseline=baseline,
+        threat=replace(rules.threat(split, eps, x.device), train=None),
+        rank_per_attack=rank_per_attack,
+    )
+    return Lessons(x, found)
+
+
+def choose(lessons: Lessons, strategy: Strategy | None, budget: float) -> Choice:
+    pool = len(lessons.x)
+    if strategy is None:
+        return Choice(np.arange(pool), pool, pool)
+    labels = max(1, round(budget * pool))
+    rows, read = outcomes.spend(strategy, lessons.x, lessons.outcomes, labels)
+    return Choice(rows.numpy(), read, pool)
+
+
+def select(selector: Selector, lessons: Lessons, choice: Choice) -> nn.Module:
+    """Fit a router, and join it with members that the selector cannot have changed."""
+    members = copy.deepcopy(lessons.outcomes.members)
+    chosen = lessons[torch.from_numpy(choice.rows)]
+    detector = detectors.Routed(selector.fit(chosen.x, chosen.outcomes), members).eval()
+    detectors.scores(detector, lessons.x[:256])
+    return detector
