@@ -27,7 +27,14 @@ class Aim(ABC):
     def rows(self, index: Tensor | slice) -> Aim: ...
 
     @abstractmethod
-    def value(self, z: Tensor) -> Tensor: ...
+    def level(self, z: Tensor) -> Tensor:
+        """A number that rises with the loss, and does not saturate."""
+
+    def loss(self, level: Tensor) -> Tensor:
+        return level
+
+    def value(self, z: Tensor) -> Tensor:
+        return self.loss(self.level(z))
 
     @abstractmethod
     def gradient(self, z: Tensor) -> Tensor: ...
@@ -38,7 +45,7 @@ class Aim(ABC):
 
     def merit(self, z: Tensor) -> Tensor:
         """What ranks one row's attempts against each other."""
-        return self.value(z)
+        return self.level(z)
 
 
 class Margin(Aim):
@@ -66,7 +73,7 @@ class Margin(Aim):
     def wrong(self, z: Tensor) -> Tensor:
         return z.contiguous().scatter(0, self.y[None], -torch.inf)
 
-    def value(self, z: Tensor) -> Tensor:
+    def level(self, z: Tensor) -> Tensor:
         if self.target is not None:
             return z.gather(0, self.target[None])[0] - self.true(z)
         return self.wrong(z).amax(0) - self.true(z)
@@ -83,13 +90,13 @@ class Margin(Aim):
 class CrossEntropy(Margin):
     """Softplus of the log-odds against the true class. Their gradient cannot underflow."""
 
-    def odds(self, z: Tensor) -> Tensor:
+    def level(self, z: Tensor) -> Tensor:
         if len(z) == 2:
             return (z[1] - z[0]).mul_(self.way(z)[1])
         return self.wrong(z).logsumexp(0) - self.true(z)
 
-    def value(self, z: Tensor) -> Tensor:
-        return nn.functional.softplus(self.odds(z))
+    def loss(self, level: Tensor) -> Tensor:
+        return nn.functional.softplus(level)
 
     def way(self, z: Tensor) -> Tensor:
         true, fixed = self.marks(z)
@@ -97,14 +104,14 @@ class CrossEntropy(Margin):
 
     def gradient(self, z: Tensor) -> Tensor:
         if len(z) == 2:
-            return self.way(z) * self.odds(z).sigmoid_()
+            return self.way(z) * self.level(z).sigmoid_()
         wrong = z.softmax(0).scatter_(0, self.y[None], 0.0)
         return wrong.addcmul_(self.marks(z)[0], wrong.sum(0), value=-1)
 
     def merit(self, z: Tensor) -> Tensor:
         """Misclassified rows come first: their log-odds are above 0, others' below log(classes)."""
         if len(z) == 2:
-            return self.odds(z)
+            return self.level(z)
         wrong = self.wrong(z).sub_(self.true(z))
         top = wrong.amax(0)
         odds = wrong.sub_(top).exp_().sum(0).log_().add_(top)
@@ -118,7 +125,7 @@ class Divergence(Aim):
     def rows(self, index: Tensor | slice) -> Divergence:
         return Divergence(self.log_p[:, index])
 
-    def value(self, z: Tensor) -> Tensor:
+    def level(self, z: Tensor) -> Tensor:
         return (self.p * (self.log_p - z.log_softmax(0))).sum(0)
 
     def gradient(self, z: Tensor) -> Tensor:
@@ -136,7 +143,7 @@ class Custom(Aim):
             index = torch.arange(self.count)[index]
         return Custom(self.objective, self.count, index if self.kept is None else self.kept[index])
 
-    def value(self, z: Tensor) -> Tensor:
+    def level(self, z: Tensor) -> Tensor:
         if self.kept is None:
             return self.objective(z.T.contiguous())
         scores = z.new_zeros(self.count, len(z)).index_put((self.kept,), z.T)
@@ -157,7 +164,8 @@ def trace(
     def back(weights: Tensor) -> Tensor:
         if not output.requires_grad:
             return torch.zeros_like(x)
-        return torch.autograd.grad(output, x, weights, materialize_grads=True)[0].nan_to_num(0.0)
+        found = torch.autograd.grad(output, x, weights, retain_graph=True, materialize_grads=True)
+        return found[0].nan_to_num(0.0)
 
     return output.detach(), back
 

@@ -101,12 +101,12 @@ class DensePass(Pass):
     def run(self, image: Tensor) -> tuple[Tensor, Back]:
         z, active = image, []
         for weight, bias in self.layers:
-            active.append(z.relu() if z is image else z.relu_())
+            active.append(z.clamp_min(0) if z is image else z.clamp_min_(0))
             z = torch.addmm(bias, weight, active[-1])
 
         def back(gradient: Tensor) -> Tensor:
-            for weight in self.transposed:
-                gradient, output = torch.mm(weight, gradient), active.pop()
+            for weight, output in zip(self.transposed, reversed(active), strict=True):
+                gradient = torch.mm(weight, gradient)
                 _through_relu(gradient, output, 0, grad_input=gradient)
             return gradient
 

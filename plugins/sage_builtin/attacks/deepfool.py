@@ -24,22 +24,36 @@ class DeepFool(sb.Attack):
     """The distance to keep small. The budget is always the threat's."""
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        result, box, scores = x.clone(), threat.box(x), sb.scores(detector, x)
-        rows, classes = (scores.argmax(1) == y).nonzero()[:, 0], scores.shape[1]
-        for _ in range(self.steps):
-            if not len(rows):
-                break
-            at, true, room = result[rows], y[rows], box.rows(rows)
-            nearest, move = torch.full_like(at[:, 0], torch.inf), torch.zeros_like(at)
-            for shift in range(1, classes):
-                _, gap, w = sb.slope(detector, at, sb.margin(true, (true + shift) % classes))
-                w = w * torch.where(w > 0, at < room.hi, at > room.lo)
-                length = w.norm(1 if self.norm == "linf" else 2, dim=1)
-                distance = torch.where(length > 1e-12, gap.abs() / length, torch.inf)
-                way = w.sign() if self.norm == "linf" else w / length[:, None]
-                closer = distance < nearest
-                move = torch.where(closer[:, None], (distance[:, None] + 1e-4) * way, move)
-                nearest = torch.minimum(nearest, distance)
-            result[rows] = at = room.clamp(at + (1 + self.overshoot) * move)
-            rows = rows[(sb.predict(detector, at) == true) & nearest.isfinite()]
-        return result
+        def work(ground: sb.Ground) -> Tensor:
+            result, point, true = ground.x.clone(), ground.x, y[ground.index]
+            rows = torch.arange(len(true), device=x.device)
+            for _ in range(self.steps):
+                move = self.move(ground, point, true[rows])
+                on = move.abs().sum(0).nonzero()[:, 0]
+                if not len(on):
+                    break
+                point = ground.step(point, move, 1 + self.overshoot)
+                if len(on) < 0.75 * len(rows):
+                    result.index_copy_(1, rows, point)
+                    ground, rows, point = ground.only(on), rows[on], point.index_select(1, on)
+            return result.index_copy_(1, rows, point)
+
+        return sb.sweep(detector, x, sb.margin(y), threat, work)
+
+    def move(self, ground: sb.Ground, point: Tensor, y: Tensor) -> Tensor:
+        """The step to the nearest boundary, were the detector linear. 0 for a misclassified row."""
+        z, back = ground.net.run(ground.lift(point))
+        down, up = (ground.lo - point).sign_(), (ground.hi - point).sign_()
+        nearest, best_way = torch.full_like(z[0], torch.inf), torch.zeros_like(point)
+        for shift in range(1, len(z)):
+            gap = sb.margin(y, (y + shift) % len(z))
+            w = ground.lower(back(gap.gradient(z)))
+            way = w.sign().clamp_(down, up)  # never push against a face of the box
+            if self.norm == "l2":
+                way = nn.functional.normalize(w * way.abs(), dim=0)
+            rate = w.mul_(way).sum(0)
+            distance = (gap.value(z).abs() / rate).masked_fill_(rate < 1e-12, torch.inf)
+            best_way.lerp_(way, (distance < nearest).to(way))
+            nearest = nearest.fmin(distance)
+        going = (z.max(0).indices == y) & nearest.isfinite()
+        return best_way.mul_(torch.where(going, nearest + 1e-4, 0))

@@ -23,28 +23,33 @@ class ZOO(sb.Attack):
     """How far each side of the row the probes lie."""
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        result, box, free = x.clone(), threat.box(x), threat.mutable.nonzero()[:, 0]
-        rate, rows = self.step_size or threat.eps / 10, torch.arange(len(x), device=x.device)
-        mean, square, count = torch.zeros_like(x), torch.zeros_like(x), torch.zeros_like(x[0])
-        for _ in range(self.steps if len(free) else 0):
-            on = sb.predict(detector, result[rows]) == y[rows]
-            rows, mean, square = rows[on], mean[on], square[on]
-            if not len(rows):
-                break
-            at, columns = result[rows], free[torch.randperm(len(free))[: self.coordinates]]
-            gradient = self.estimate(detector, at, y[rows], columns)
-            count[columns] += 1
-            mean[:, columns] = m = mean[:, columns].lerp(gradient, 0.1)
-            square[:, columns] = v = square[:, columns].lerp(gradient**2, 0.001)
-            m, v = m / (1 - 0.9 ** count[columns]), v / (1 - 0.999 ** count[columns])
-            at[:, columns] += rate * m / (v.sqrt() + 1e-8)
-            result[rows] = box.rows(rows).clamp(at)
-        return result
+        free, rate = threat.mutable.nonzero()[:, 0], self.step_size or threat.eps / 10
 
-    def estimate(self, detector: nn.Module, x: Tensor, y: Tensor, columns: Tensor) -> Tensor:
-        """Central differences of the margin along `columns`, `(n, len(columns))`."""
-        loss, probes = sb.margin(y), self.probe * torch.eye(x.shape[1]).to(x)[columns]
-        rises = [
-            loss(sb.scores(detector, x + p)) - loss(sb.scores(detector, x - p)) for p in probes
-        ]
-        return (torch.stack(rises, 1) / (2 * self.probe)).nan_to_num(0.0, 0.0, 0.0)
+        def work(ground: sb.Ground) -> Tensor:
+            result, point, true = ground.x.clone(), ground.x, y[ground.index]
+            rows, count = torch.arange(len(true), device=x.device), torch.zeros_like(point[:, :1])
+            mean, square = torch.zeros_like(point), torch.zeros_like(point)
+            for _ in range(self.steps if len(free) else 0):
+                on = (ground.scores(point).max(0).indices == true[rows]).nonzero()[:, 0]
+                if not len(on):
+                    break
+                ground, rows = ground.only(on), rows[on]
+                point, mean, square = point[:, on], mean[:, on], square[:, on]
+                columns = free[ground.noise(len(free)).argsort()[: self.coordinates]]
+                gradient = self.estimate(ground, point, columns)
+                count[columns] += 1
+                mean[columns] = m = mean[columns].lerp(gradient, 0.1)
+                square[columns] = v = square[columns].lerp(gradient**2, 0.001)
+                m, v = m / (1 - 0.9 ** count[columns]), v / (1 - 0.999 ** count[columns])
+                point[columns] += rate * m / (v.sqrt() + 1e-8)
+                result[:, rows] = ground.clamp_(point)
+            return result
+
+        return sb.sweep(detector, x, sb.margin(y), threat, work)
+
+    def estimate(self, ground: sb.Ground, point: Tensor, columns: Tensor) -> Tensor:
+        """Central differences of the loss along `columns`, from scores alone."""
+        image, net, loss = ground.lift(point), ground.net, ground.aim.value
+        probes = net.lift(self.probe * torch.eye(len(point)).to(point)[:, columns]).split(1, 1)
+        rises = [loss(net.scores(image + p)) - loss(net.scores(image - p)) for p in probes]
+        return (torch.stack(rises) / (2 * self.probe)).nan_to_num(0.0, 0.0, 0.0)
