@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import pytest
 import torch
@@ -6,12 +7,18 @@ import torch
 import sage_bench as sb
 from sage_builtin.defenses import sage_defenses
 
+NETS = [name for name, kind in sage_defenses().items() if kind.__module__.count("tree") == 0]
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
-@pytest.mark.parametrize("name", sage_defenses())
-def test_it_learns_and_survives_pickling(name, make_task):
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", NETS)
+def test_it_learns_and_survives_pickling(name, device, make_task):
     task = make_task(learning_rate=0.02, epochs=4)
-    detector = sage_defenses()[name]().fit(task)
-    copy = pickle.loads(pickle.dumps(detector))
+    task = replace(task, train=task.train.to(device), validation=task.validation.to(device))
+    detector = pickle.loads(pickle.dumps(sage_defenses()[name]().fit(task)))
+    x, y = task.validation.x, task.validation.y
     assert not detector.training
-    right = sb.predict(copy, task.validation.x) == task.validation.y
-    assert right.to(torch.float32).mean() > 0.8
+    assert (sb.predict(detector, x) == y).float().mean() > 0.8
+    proven = sb.certify(detector, task.threat(0.001).box(x), y)
+    assert proven is None if name == "gaussian-noise" else proven.float().mean() > 0.75
