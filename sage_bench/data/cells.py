@@ -69,7 +69,7 @@ class Cells:
 
     def numbers(self) -> np.ndarray:
         """As float64; NaN where a cell is no number."""
-        return self.parsed[0][self.codes]
+        return self.parsed[0].take(self.codes)
 
     def categories(self) -> pd.Categorical:
         """As sorted categories; only an empty cell is missing. `6.0` is the category `6`."""
@@ -77,4 +77,4 @@ class Cells:
         text = pc.replace_substring_regex(text, r"^(-?\d+)\.0*$", r"\1")
         names = text.filter((self.counts > 0) & ~matches(text, "^$")).unique().sort()
         codes = pc.index_in(text, names).fill_null(-1).to_numpy()
-        return pd.Categorical.from_codes(codes[self.codes], pd.Index(names.to_pandas()))
+        return pd.Categorical.from_codes(codes.take(self.codes), pd.Index(names.to_pandas()))

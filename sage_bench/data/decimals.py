@@ -24,13 +24,16 @@ STYLES = {
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that more of these cells need, or None where none shows it."""
     point, comma = (re.compile(style) for style in STYLES.values())
-    marked = (cell for cell in cells if not cell.isalnum() and not re.match(IPV4, cell))
+    marked = (cell for cell in set(cells) if not cell.isalnum() and not re.match(IPV4, cell))
     lead = sum(bool(point.match(cell)) - bool(comma.match(cell)) for cell in marked)
     return None if not lead else "." if lead > 0 else ","
 
 
 def with_points(values: pa.Array, mark: str | None, separator: str, column: str) -> pa.Array:
     """Cells with their numbers respelt as Python writes them. Other text is left alone."""
+    raw = values.buffers()[2].to_pybytes()
+    if not any(sign.encode() in raw for sign in SPACES + ("," if mark == "." else ",.")):
+        return values
     if mark is None:
         unclear = matches(values, EITHER) & (separator == ";" or matches(values, ","))
         if unclear.any():
@@ -40,8 +43,6 @@ def with_points(values: pa.Array, mark: str | None, separator: str, column: str)
             )
         mark = decimal_mark(values.filter(matches(values, ","))[:1000].to_pylist()) or "."
     group = "," if mark == "." else "."
-    if not matches(values, rf"\d[,{group}{SPACES}]\d").any():
-        return values
     bare = pc.replace_substring_regex(values, f"[{group}{SPACES}]", "")
     numbers = matches(values, STYLES[mark]) & ~matches(values, IPV4)
     return pc.if_else(numbers, pc.replace_substring(bare, ",", "."), values)

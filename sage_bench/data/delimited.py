@@ -8,8 +8,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import chain, islice
-from typing import IO
+from typing import IO, NamedTuple
 
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
@@ -17,10 +18,12 @@ from pyarrow import csv as arrow_csv
 from sage_bench.data.cells import NUMBER, TEXT
 from sage_bench.data.decimals import decimal_mark, with_points
 from sage_bench.data.layout import Layout, column_names, fold
+from sage_bench.data.threads import in_threads
 from sage_bench.errors import InputError
 
-BLOCK = 1 << 23
-"""Characters parsed at a time, and the most in one line."""
+MAX_LINE = 1 << 24
+BLOCK = 1 << 21
+"""Characters parsed at a time."""
 HEAD = 1 << 18
 """The first block is small, so that looking at a file's columns is quick."""
 
@@ -42,14 +45,20 @@ class Dialect:
     zeek: str = ""
     """The `#fields` line of a Zeek log."""
 
+    @cached_property
+    def idle(self) -> re.Pattern[str]:
+        """A line with no data, and the line break before it."""
+        blank = rf'(?:[{re.escape(self.separator)} \t\x1a]|"")*'
+        return re.compile(rf"\n\ufeff?(?:{'|'.join([blank, *self.repeats])})(?=\n)", re.IGNORECASE)
+
 
 def blocks(text: IO[str]) -> Iterator[str]:
     """The text in pieces of whole lines."""
     size = HEAD
     while block := text.read(size):
-        rest = text.readline(BLOCK)
-        if len(rest) == BLOCK:
-            raise InputError(f"a line is longer than the limit of {BLOCK:,} characters.")
+        rest = text.readline(MAX_LINE)
+        if len(rest) == MAX_LINE:
+            raise InputError(f"a line is longer than the limit of {MAX_LINE:,} characters.")
         yield block + rest if (rest or block).endswith("\n") else f"{block}{rest}\n"
         size = BLOCK
 
@@ -66,81 +75,79 @@ def read_delimited(
         raise InputError('it is not a table, or else needs `encoding = "utf-16"`.')
     head = head.removeprefix("\ufeff")
     dialect = _zeek(head) or _sniff(head, layout, tally)
-    wanted = pick(dialect.names)
-    blank = rf'(?:[{re.escape(dialect.separator)} \t\x1a]|"")*'
-    idle = re.compile(rf"\n\ufeff?(?:{'|'.join([blank, *dialect.repeats])})(?=\n)", re.IGNORECASE)
+    parse = partial(_parse, dialect, pick(dialect.names))
+    first = parse(head.split("\n", dialect.start)[-1])
     line, held = dialect.start, ""
-    for piece in chain([head.split("\n", dialect.start)[-1]], pieces):
-        block = held + piece
-        data, skipped = idle.subn("", "\n" + block)
-        table = _parse(data, dialect, wanted, block, line)
-        if table is None:  # it ends inside a quoted cell, which the next block may close
-            held = block
-            if len(held) > 3 * BLOCK:
+    for parsed in chain([first], in_threads(parse, pieces)):
+        block = parse(held + parsed.text) if held else parsed
+        if not block.closed:  # it ends inside a quoted cell, which the next block may close
+            if len(held := block.text) > MAX_LINE:
                 break
             continue
+        if row := block.ragged:
+            at = f"\n{block.text}".find(f"\n{row.text}\n")
+            number = line + (block.text.count("\n", 0, at) + 1 if at >= 0 else row.number)
+            raise InputError(
+                f"line {number:,} has {row.actual_columns} cells where the others have "
+                f"{row.expected_columns}: {row.text[:60]!r}. Repair or delete it."
+            )
         if not dialect.zeek:
-            tally["blank lines or repeated headers were skipped"] += skipped
-        line, held = line + len(table) + skipped, ""
-        plain = dialect.zeek or (dialect.separator == "," and '"' not in block)
-        yield table if plain else _respelt(table, dialect)
+            tally["blank lines or repeated headers were skipped"] += block.idle
+        line, held = line + len(block.table) + block.idle, ""
+        yield block.table if dialect.zeek else _respelt(block.table, dialect)
     if held:
         opened = line + held.count("\n", 0, held.rfind('"')) + 1
         raise InputError(f"a quotation mark near line {opened:,} is never closed.")
 
 
-def _parse(
-    data: str, dialect: Dialect, wanted: list[str], block: str, line: int
-) -> pa.Table | None:
-    """`data` is `block`, which follows `line` lines, without its idle lines."""
+class Block(NamedTuple):
+    text: str
+    table: pa.Table
+    idle: int
+    """How many of its lines hold no data."""
+    closed: bool
+    ragged: arrow_csv.InvalidRow | None
+
+
+def _parse(dialect: Dialect, wanted: list[str], text: str) -> Block:
+    # A last line of the wrong width comes back as a fault, unless an open quote swallows it.
+    last = "\x1e" + dialect.separator * len(dialect.names)
+    data, idle = dialect.idle.subn("", f"\n{text}{last}")
     if dialect.zeek:
         if "\n#fields" in data:
             raise InputError("it joins Zeek logs with different fields. Give them apart.")
         data = data.replace("   ", "\t") if "   " in dialect.zeek else data
-    ragged: list[arrow_csv.InvalidRow] = []
-    closed = []
+    faults: list[arrow_csv.InvalidRow] = []
 
-    def on_ragged(row: arrow_csv.InvalidRow) -> str:
-        if row.text == last:
-            closed.append(True)
-        elif not ragged:
-            ragged.append(row)
+    def on_fault(row: arrow_csv.InvalidRow) -> str:
+        faults.append(row)
         return "skip"
 
-    # A last line of the wrong width reaches `on_ragged` alone unless an open quote swallows it.
-    last = "\x1e" + dialect.separator * len(dialect.names)
     table = arrow_csv.read_csv(
-        pa.py_buffer(f"{data}{last}".encode()),
+        pa.py_buffer(data.encode()),
         arrow_csv.ReadOptions(column_names=dialect.names, block_size=1 << 30, use_threads=False),
         arrow_csv.ParseOptions(
             delimiter=dialect.separator,
             quote_char=False if dialect.zeek else '"',
-            newlines_in_values=True,
-            invalid_row_handler=on_ragged,
+            invalid_row_handler=on_fault,
         ),
         arrow_csv.ConvertOptions(
             check_utf8=False, column_types=dict.fromkeys(wanted, TEXT), include_columns=wanted
         ),
     )
-    if not closed:
-        return None
-    for row in ragged:
-        at = f"\n{block}".find(f"\n{row.text}\n")
-        number = line + (block.count("\n", 0, at) + 1 if at >= 0 else row.number)
-        raise InputError(
-            f"line {number:,} has {row.actual_columns} cells where the others have "
-            f"{row.expected_columns}: {row.text[:60]!r}. Repair or delete it."
-        )
-    return table
+    closed = bool(faults) and faults[-1].text == last
+    return Block(text, table, idle, closed, faults[0] if len(faults) > 1 else None)
 
 
 def _respelt(table: pa.Table, dialect: Dialect) -> pa.Table:
-    columns = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        cells = column.combine_chunks()
-        values = with_points(cells.dictionary, dialect.decimal, dialect.separator, name)
-        columns[name] = pa.DictionaryArray.from_arrays(cells.indices, values, safe=False)
-    return pa.table(columns)
+    for i, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        for cells in column.chunks:  # there is one, or none if there is no row
+            written = cells.dictionary
+            values = with_points(written, dialect.decimal, dialect.separator, name)
+            if values is not written:
+                respelt = pa.DictionaryArray.from_arrays(cells.indices, values, safe=False)
+                table = table.set_column(i, name, respelt)
+    return table
 
 
 def _zeek(head: str) -> Dialect | None:
@@ -156,7 +163,7 @@ def _sniff(head: str, layout: Layout, tally: Counter[str]) -> Dialect:
     """Find the separator, and the header below any title."""
     stated = re.match(r'"?sep=([\t !#-~])"?\n', head)
     given = layout.separator or (stated and stated[1])
-    csv.field_size_limit(max(csv.field_size_limit(), 4 * BLOCK))
+    csv.field_size_limit(max(csv.field_size_limit(), 3 * MAX_LINE))
     samples = {separator: _sample(head, separator) for separator in given or "\t;|,"}
     separator = max(samples, key=lambda separator: _width(samples[separator])[1])
     rows = samples[separator][bool(stated) :]

@@ -17,6 +17,7 @@ from sage_bench.data.cells import TEXT, Cells
 from sage_bench.data.files import File, list_files
 from sage_bench.data.formats import SPARSE, read_blocks
 from sage_bench.data.layout import UNNAMED, Layout, find_column, match_names
+from sage_bench.data.threads import in_threads
 from sage_bench.errors import InputError
 
 Source = Path | File | IO[bytes]
@@ -176,8 +177,11 @@ def _typed(
 ) -> Sheet:
     typed: dict[str, object] = {}
     notes, mixed, gaps = [], {}, {}
-    for name in list(columns):
-        cells = Cells(pa.chunked_array(columns.pop(name), TEXT))
+
+    def parse(name: str) -> tuple[str, Cells]:
+        return name, Cells(pa.chunked_array(columns.pop(name), TEXT))
+
+    for name, cells in in_threads(parse, list(columns)):
         declared = name in numbers or name in categories
         if name.startswith(UNNAMED) and not declared and not len(cells.categories().categories):
             continue  # the trace of a separator at the end of each line

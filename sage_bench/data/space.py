@@ -10,10 +10,16 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from sage_bench.data.threads import in_threads
+from sage_bench.errors import InputError
+
 Scaling = Literal["standard", "min-max", "log"]
 
 MAX_CATEGORIES = 64
 """The most values of one column that get an encoded column each."""
+MAX_WIDTH = 20_000
+BLOCK = 16_384
+"""Rows encoded at a time, so that they are turned from columns to rows inside the cache."""
 
 
 class Number(BaseModel):
@@ -27,18 +33,18 @@ class Number(BaseModel):
     high: float
     integer: bool
     fill: float
-    """The training median, which stands in for a missing or infinite cell."""
+    """The median of up to 100,000 training rows, which stands in for a missing or infinite cell."""
     gaps: bool
     """Training rows had missing cells, so a frozen 0/1 column marks them."""
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray, scaling: Scaling) -> Number:
         finite = np.isfinite(values)
-        known = values[finite] if finite.any() else np.zeros(1)
+        known = values if finite.all() else values[finite] if finite.any() else np.zeros(1)
         shaped = _signed_log(known) if scaling == "log" else known
         low, high = known.min(), known.max()
         centre, scale = (low, high - low) if scaling == "min-max" else (shaped.mean(), shaped.std())
-        middle = len(known) // 2
+        sample = np.sort(known[:: 1 + len(known) // 100_000])
         return cls(
             name=name,
             centre=centre,
@@ -47,12 +53,13 @@ class Number(BaseModel):
             low=low,
             high=high,
             integer=bool((known == known.round()).all()),
-            fill=np.partition(known, middle)[middle],
+            fill=sample[len(sample) // 2],
             gaps=not finite.all(),
         )
 
     def encode(self, values: np.ndarray) -> np.ndarray:
-        filled = np.where(np.isfinite(values), values, self.fill)
+        finite = np.isfinite(values)
+        filled = values if finite.all() else np.where(finite, values, self.fill)
         scaled = ((_signed_log(filled) if self.log else filled) - self.centre) / self.scale
         return scaled.clip(-1e9, 1e9)  # far outside any training range, and safe in float32
 
@@ -76,8 +83,9 @@ class Category(BaseModel):
 
     def codes(self, column: pd.Series) -> np.ndarray:
         """Each cell's index in `values`, or -1."""
-        codes, seen = pd.factorize(column)
-        return np.append(pd.Index(self.values).get_indexer([str(v) for v in seen]), -1)[codes]
+        cells = column.astype("category").cat
+        known = pd.Index(self.values).get_indexer(cells.categories.map(str))
+        return np.append(known, -1).astype(np.int16).take(cells.codes)
 
 
 class Space(BaseModel):
@@ -96,10 +104,18 @@ class Space(BaseModel):
     ) -> Space:
         """Learn the encoding of `features` from these `rows` of `frame`, and from no other."""
         numeric = [name for name in features if pd.api.types.is_numeric_dtype(frame[name])]
-        return cls(
-            numbers=[Number.fit(n, _floats(frame[n])[rows], scaling) for n in numeric],
-            categories=[Category.fit(n, frame[n].iloc[rows]) for n in features if n not in numeric],
+        text = [name for name in features if not pd.api.types.is_numeric_dtype(frame[name])]
+        columns = {name: floats(frame[name]) for name in numeric}
+        space = cls(
+            numbers=list(in_threads(lambda n: Number.fit(n, columns[n][rows], scaling), numeric)),
+            categories=[Category.fit(name, frame[name].iloc[rows]) for name in text],
         )
+        if space.width > MAX_WIDTH:
+            raise InputError(
+                f"the features take {space.width:,} columns once categories are encoded; the limit "
+                f"is {MAX_WIDTH:,}. Drop some."
+            )
+        return space
 
     @cached_property
     def marks(self) -> dict[str, int]:
@@ -138,16 +154,26 @@ class Space(BaseModel):
 
     def encode(self, frame: pd.DataFrame, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Raw rows as float32 `(n, width)`."""
-        x = np.zeros((self.width, len(frame.index[rows])), dtype=np.float32)
-        for i, number in enumerate(self.numbers):
-            values = _floats(frame[number.name])[rows]
-            x[i] = number.encode(values)
-            if number.gaps:
-                x[self.marks[number.name]] = ~np.isfinite(values)
-        for category in self.categories:
-            codes = category.codes(frame[category.name].iloc[rows])
-            x[self.groups[category.name]] = codes == np.arange(len(category.values))[:, None]
-        return np.ascontiguousarray(x.T)
+        index = np.arange(len(frame))[rows]
+        numbers = [floats(frame[number.name]) for number in self.numbers]
+        codes = [category.codes(frame[category.name].iloc[rows]) for category in self.categories]
+        x = np.zeros((len(index), self.width), dtype=np.float32)
+
+        def fill(start: int) -> None:
+            part = slice(start, start + BLOCK)
+            block = np.empty((len(numbers) + len(self.marks), len(index[part])), dtype=np.float32)
+            for i, number in enumerate(self.numbers):
+                values = numbers[i].take(index[part])
+                block[i] = number.encode(values)
+                if number.gaps:
+                    block[self.marks[number.name]] = ~np.isfinite(values)
+            x[part, : len(block)] = block.T
+            for group, code in zip(self.groups.values(), codes, strict=True):
+                known = np.flatnonzero(code[part] >= 0)
+                x[part][known, group.start + code[part][known]] = 1
+
+        list(in_threads(fill, range(0, len(index), BLOCK)))
+        return x
 
     def decode(self, x: np.ndarray) -> pd.DataFrame:
         """Encoded rows in raw units, as exactly as float32 allows. Nothing is rounded."""
@@ -162,7 +188,10 @@ class Space(BaseModel):
         return pd.DataFrame(raw)
 
 
-def _floats(column: pd.Series) -> np.ndarray:
+def floats(column: pd.Series) -> np.ndarray:
+    """A column of numbers as float64, to read and not to change."""
+    if column.dtype == np.float64:
+        return column.to_numpy()  # not a copy
     return column.to_numpy(dtype=np.float64, na_value=np.nan)
 
 

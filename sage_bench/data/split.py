@@ -10,8 +10,9 @@ import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from sage_bench.data.space import Scaling, Space
+from sage_bench.data.space import BLOCK, Scaling, Space, floats
 from sage_bench.data.table import Labelled
+from sage_bench.data.threads import in_threads
 from sage_bench.errors import InputError
 from sage_bench.rows import Rows
 
@@ -75,16 +76,27 @@ def stratified_sample(y: np.ndarray, size: int | None) -> np.ndarray:
 
 def _twins(frame: pd.DataFrame, features: list[str]) -> np.ndarray:
     """A number that rows share if an encoder could make them equal, as it does rare categories."""
-    digest = np.zeros(len(frame), dtype=np.uint64)
+    columns = []
     for name in features:
         if pd.api.types.is_numeric_dtype(frame[name]):
-            values = frame[name].to_numpy(dtype=np.float64, na_value=np.nan) + 0.0  # -0.0 is 0.0
-            values[~np.isfinite(values)] = np.inf
+            columns.append(floats(frame[name]))
         else:
-            codes = pd.factorize(frame[name])[0] + 1
-            values = np.where(np.bincount(codes)[codes] < len(codes) / 50, 0, codes)
-        digest = pd.util.hash_array(digest * np.uint64(31) + pd.util.hash_array(values))
-    return pd.factorize(digest)[0]
+            codes = frame[name].astype("category").cat.codes.to_numpy(np.int32) + 1
+            common = np.bincount(codes) >= len(codes) / 50
+            columns.append(codes * common.take(codes))
+
+    def hashed(start: int) -> np.ndarray:
+        digest = np.zeros(min(BLOCK, len(frame) - start), dtype=np.uint64)
+        for column in columns:
+            values = column[start : start + BLOCK] + 0.0  # -0.0 is 0.0
+            values[~np.isfinite(values)] = np.inf
+            digest ^= values.view(np.uint64)
+            for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's mixing
+                digest ^= digest >> np.uint64(31)
+                digest *= np.uint64(odd)
+        return digest
+
+    return pd.factorize(np.concatenate([*in_threads(hashed, range(0, len(frame), BLOCK))]))[0]
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -94,17 +106,27 @@ def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return connected_components(links, directed=False)[1][first]
 
 
+def _commonest(unit_of: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The class of most of each unit's rows."""
+    classes = np.zeros(unit_of.max(initial=-1) + 1, dtype=np.int64)
+    classes[unit_of] = y
+    mixed = np.isin(unit_of, unit_of[classes[unit_of] != y], kind="table")
+    pairs = pd.DataFrame({"unit": unit_of[mixed], "y": y[mixed]}).value_counts(sort=False)
+    best = pairs.sort_values(kind="stable").reset_index().drop_duplicates("unit", keep="last")
+    classes[best["unit"]] = best["y"]
+    return classes
+
+
 def _deal(units: np.ndarray, y: np.ndarray, shares: list[float]) -> np.ndarray:
     """Each row's part. Whole units are dealt, class by class, the largest first.
 
     A large unit goes to a random part that has room for it, so that a flood of identical rows
     swamps none. A class of one unit only trains; one with more reaches the last part too.
     """
-    _, first, unit_of, sizes = np.unique(
-        units, return_index=True, return_inverse=True, return_counts=True
-    )
+    unit_of = pd.factorize(units)[0]
+    sizes, unit_class = np.bincount(unit_of), _commonest(unit_of, y)
     part = np.zeros(len(sizes), dtype=np.int64)
-    for members in pd.Series(first).groupby(y[first]).indices.values():
+    for members in pd.Series(sizes).groupby(unit_class).indices.values():
         members = np.random.permutation(members)
         room = np.array(shares) / sum(shares) * sizes[members].sum()
         large = sizes[members] > max(1, room.min() / 10)

@@ -95,7 +95,7 @@ class EdgeIiotset(Official):
             if name in ONE_HOT:
                 zeros = {value: "0" for value in column.cat.categories if _is_zero(value)}
                 frame[name] = sb.tidy_classes(column, zeros, unlabelled="0")
-            elif name in FLAGS and (wrong := ~column.isin([0, 1])).any():
+            elif name in FLAGS and (wrong := (column != 0) & (column != 1)).any():
                 impossible += int(wrong.sum())
                 frame[name] = column.mask(wrong, 0)
             elif name not in self.categories and column.hasnans:
