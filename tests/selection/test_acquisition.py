@@ -33,14 +33,14 @@ def one_at_a_time(x, taken, size, merit=lambda distance: distance):
 def now():
     """A round in which the label is the sign of the first column, and 100 rows are labelled."""
     x = rows(500)
-    forest = Forest(x[:100], 2 * (x[:100, 0] > 0), 3, trees=20, depth=12)
+    forest = Forest(x[:100], 2 * (x[:100, 0] > 0), 3, trees=20, depth=12, rows=100)
     return Round(x[100:], forest, sb.Pool(x, 3, np.zeros(500, int)), np.arange(100))
 
 
 def test_probabilities_are_scikit_learns_padded_with_zeros():
     x, labels, fresh = rows(200), np.random.choice([1, 3], 200), rows(5000)
     np.random.seed(1)
-    ours = Forest(x, labels, 5, trees=7, depth=4).probabilities(fresh)
+    ours = Forest(x, labels, 5, trees=7, depth=4, rows=200).probabilities(fresh)
     np.random.seed(1)
     theirs = RandomForestClassifier(7, max_depth=4).fit(x, labels).predict_proba(fresh)
     assert np.allclose(ours[:, [1, 3]], theirs, atol=1e-6)

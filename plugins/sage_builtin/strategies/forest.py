@@ -12,10 +12,14 @@ CHUNK = 4096  # rows that stay in the processor's cache while every tree reads t
 class Forest:
     """A random forest seen as a table: a row reaches one leaf a tree, and each leaf has values."""
 
-    def __init__(self, x: np.ndarray, labels: np.ndarray, members: int, trees: int, depth: int):
+    def __init__(
+        self, x: np.ndarray, labels: np.ndarray, members: int, trees: int, depth: int, rows: int
+    ):
         from sklearn.ensemble import RandomForestClassifier
 
-        model = RandomForestClassifier(trees, max_depth=depth, n_jobs=torch.get_num_threads())
+        model = RandomForestClassifier(
+            trees, max_depth=depth, max_samples=min(rows, len(x)), n_jobs=torch.get_num_threads()
+        )
         self._trees = [tree.tree_ for tree in model.fit(x, labels).estimators_]
         self._first = np.cumsum([0] + [tree.node_count for tree in self._trees], dtype=np.int32)
         shares = np.concatenate([tree.value[:, 0] for tree in self._trees])

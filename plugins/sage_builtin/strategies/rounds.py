@@ -36,8 +36,8 @@ class Rounds(sb.Strategy):
     """The size of the forest."""
     depth: PositiveInt = 12
     """The greatest depth of its trees."""
-    forest_rows: PositiveInt = 4000
-    """The most labelled rows that it is fitted on, drawn anew in each round."""
+    tree_rows: PositiveInt = 2000
+    """The most labelled rows that one tree draws."""
 
     @abstractmethod
     def pick(self, now: Round, size: int) -> np.ndarray:
@@ -49,9 +49,9 @@ class Rounds(sb.Strategy):
         for left in range(self.rounds, 0, -1):
             if not (size := math.ceil((budget - len(labelled)) / left)):
                 break
-            shown = uniform(len(labelled), self.forest_rows)
+            shown = uniform(len(labelled), 10 * self.tree_rows)
             x, labels = pool.x[labelled[shown]], ask(labelled)[shown]
-            forest = Forest(x, labels, pool.members, self.trees, self.depth)
+            forest = Forest(x, labels, pool.members, self.trees, self.depth, self.tree_rows)
             working = np.delete(np.arange(len(pool)), labelled)
             working = working[uniform(len(working), max(self.working_set, 10 * size))]
             picked = self.pick(Round(pool.x[working], forest, pool, labelled), size)
