@@ -77,6 +77,8 @@ class Attack(Method):
 
     minimal: ClassVar[bool] = False
     """It seeks the smallest change that works, so it can run with an infinite epsilon."""
+    swaps: ClassVar[bool] = False
+    """It may swap whole categories at no cost in epsilon, where the threat frees them."""
 
     @abstractmethod
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: Threat) -> Tensor:

@@ -88,4 +88,9 @@ def attack(method: Attack, detector: nn.Module, x: Tensor, y: Tensor, threat: Th
     held = box.clamp(proposed.detach().to(x))
     if not held.sum(dtype=torch.float64).isfinite():
         raise MethodError(f"{name}.perturb gave rows with NaN or infinite values.")
+    for group in threat.space.groups.values() if threat.space and method.swaps else ():
+        given = proposed.detach()[:, group].to(x)
+        one_hot = ((given == 0) | (given == 1)).all(1) & (given.sum(1) == 1)
+        swapped = one_hot & threat.mutable[group].all()
+        held[swapped, group] = given[swapped]
     return held

@@ -7,7 +7,7 @@ from torch import nn
 import sage_bench as sb
 from sage_builtin.attacks import sage_attacks
 
-NAMES = ["fgsm", "bim", "pgd", "apgd", "deepfool", "zoo", "sini-fgsm", "vni-fgsm"]
+NAMES = ["fgsm", "bim", "pgd", "apgd", "deepfool", "zoo", "sini-fgsm", "vni-fgsm", "cafa"]
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import sage_bench as sb
 from sage_builtin.attacks.apgd import AutoPGD
 from sage_builtin.attacks.bim import BIM
+from sage_builtin.attacks.cafa import CaFA
 from sage_builtin.attacks.deepfool import DeepFool
 from sage_builtin.attacks.fgsm import FGSM
 from sage_builtin.attacks.pgd import PGD
@@ -22,4 +23,5 @@ def sage_attacks() -> dict[str, type[sb.Attack]]:
         "zoo": ZOO,
         "sini-fgsm": SINIFGSM,
         "vni-fgsm": VNIFGSM,
+        "cafa": CaFA,
     }

@@ -1,0 +1,120 @@
+from __future__ import annotations
+
+from typing import ClassVar, NamedTuple
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+import sage_bench as sb
+from sage_builtin.attacks.structure import Structure
+
+SWAP_EVERY = 10
+
+
+class Walk(NamedTuple):
+    """Some rows under attack, with the limits and the stride of their shifts."""
+
+    ground: sb.Ground
+    y: Tensor
+    low: Tensor
+    high: Tensor
+    stride: Tensor
+
+    def only(self, index: Tensor) -> Walk:
+        return Walk(self.ground.only(index), *(part.index_select(-1, index) for part in self[1:]))
+
+    def look(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores at `point`, and the way up there."""
+        z, back = self.ground.net.run(self.ground.lift(point))
+        return z, self.ground.lower(back(self.ground.aim.way(z)))
+
+
+class CaFA(sb.Attack):
+    """Change as few features as will do, and keep the row one that real traffic could give.
+
+    Ben-Tov, Deutch, Frost and Sharif, "CaFA: Cost-aware, Feasible Attacks With Database
+    Constraints Against Neural Tabular Classifiers", IEEE S&P 2024. TabPGD finds an adversarial row
+    with whole numbers and one-hot groups intact, and TabCWL0 takes back one feature after another.
+    A row leaves TabCWL0 at its first failure. Categories are swapped only where the threat frees
+    them.
+    """
+
+    swaps: ClassVar[bool] = True
+
+    steps: PositiveInt = 30
+    """The most steps in one run of TabPGD."""
+    step_size: PositiveFloat | None = None
+    """The step in encoded units, rounded up for whole numbers. By default a tenth of epsilon."""
+    rounds: NonNegativeInt | None = None
+    """The most rounds of TabCWL0. By default one for each feature; 0 leaves TabPGD alone."""
+    random_start: bool = True
+    """Start each run of TabPGD at a random point, and not at the row itself."""
+
+    def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
+        def work(ground: sb.Ground) -> Tensor:
+            shape = Structure(threat, len(ground.x))
+            limits = shape.limits(x[ground.index].T, ground.lo, ground.hi)
+            stride = shape.shift(ground.x, ground.x + (self.step_size or threat.eps / 10))
+            stride = torch.where(shape.whole, stride.ceil(), stride)
+            return self.tab_cwl0(shape, Walk(ground, y[ground.index], *limits, stride))
+
+        return sb.sweep(detector, x, sb.cross_entropy(y), threat, work)
+
+    def tab_cwl0(self, shape: Structure, walk: Walk) -> Tensor:
+        result = walk.ground.x.clone()
+        rows = (walk.ground.scores(result).max(0).indices == walk.y).nonzero()[:, 0]
+        walk = walk.only(rows)
+        point, broken = self.tab_pgd(shape, walk, torch.ones_like(walk.low, dtype=torch.bool))
+        result.index_copy_(1, rows, point)
+        for _ in range(len(point) if self.rounds is None else self.rounds):
+            changed = shape.by_feature((point - walk.ground.x).abs()) > 0
+            live = (broken & (changed.sum(0) > 1)).nonzero()[:, 0]
+            if not len(live):
+                break
+            walk, rows, point, free = walk.only(live), rows[live], point[:, live], changed[:, live]
+            worth = shape.by_feature((walk.look(point)[1] * (point - walk.ground.x)).abs())
+            free.scatter_(0, worth.masked_fill(~free, torch.inf).min(0, True).indices, False)
+            point, broken = self.tab_pgd(shape, walk, free[shape.feature])
+            result[:, rows[broken]] = point[:, broken]
+        return result
+
+    def tab_pgd(self, shape: Structure, walk: Walk, free: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's first misclassified point or else its best, and which are misclassified."""
+        walk = walk._replace(low=walk.low * free, high=walk.high * free)
+        result, found = walk.ground.x.clone(), torch.zeros_like(walk.y, dtype=torch.bool)
+        rows, keeper = torch.arange(len(found), device=found.device), sb.Keeper(walk.ground)
+        shift, votes, base = torch.zeros_like(result), torch.zeros_like(result), result.clone()
+        if self.random_start:
+            shift = shape.round(walk.low.lerp(walk.high, walk.ground.noise(*shift.shape)))
+        for step in range(self.steps + 1):
+            if not len(rows):
+                break
+            point = walk.ground.clamp_(shape.point(walk.ground.x, shift))
+            for group in shape.groups:
+                point[group] = base[group]
+            z, gradient = walk.look(point)
+            keeper.offer(point, z)
+            going = z.max(0).indices == walk.y
+            if shape.groups:
+                votes += gradient
+                if (step + 1) % SWAP_EVERY == 0 or step + 1 == self.steps:
+                    _swap(shape.groups, base, votes, free & going)
+            way = gradient.sign_().mul_(going)
+            shift.addcmul_(way, walk.stride).clamp_(walk.low, walk.high)
+            if step == self.steps or going.sum() < 0.75 * len(rows):
+                result.index_copy_(1, rows, keeper.point)
+                found[rows], on = ~going, going.nonzero()[:, 0]
+                walk, rows = walk.only(on), rows[on]
+                keeper.ground, keeper.merit = walk.ground, keeper.merit[on]
+                keeper.point, shift, votes, base, free = (
+                    part.index_select(1, on) for part in (keeper.point, shift, votes, base, free)
+                )
+        return result, found
+
+
+def _swap(groups: list[slice], point: Tensor, votes: Tensor, free: Tensor) -> None:
+    """Give each free group the category with the most votes."""
+    for group in groups:
+        chosen = torch.zeros_like(point[group]).scatter_(0, votes[group].max(0, True).indices, 1.0)
+        point[group] = torch.where(free[group], chosen, point[group])
