@@ -1,5 +1,6 @@
 from .adaptive import Best as Best
 from .adaptive import adaptive_ascend as adaptive_ascend
+from .batches import sweep as sweep
 from .bounds.intervals import interval_margins as interval_margins
 from .bounds.proof import certify as certify
 from .bounds.proof import proven_radius as proven_radius
@@ -35,7 +36,6 @@ from .gradients import ascend as ascend
 from .gradients import slope as slope
 from .ground import Ground as Ground
 from .ground import Keeper as Keeper
-from .ground import sweep as sweep
 from .hookspecs import hookimpl as hookimpl
 from .layers import Quantise as Quantise
 from .layers import Ramps as Ramps

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sage_bench.ground import Ground, spread
+from sage_bench.batches import spread
+from sage_bench.ground import Ground
 from sage_bench.objectives import Objective, trace
 from sage_bench.passes import DensePass
 from sage_bench.threat import Box
@@ -70,7 +71,8 @@ def adaptive_ascend(
         return search.run(steps, step_size, drop, rewind)
 
     whole = penalty is not None or repair is not None
-    return Best(*spread(detector, start, objective, box, work, whole=whole))
+    parts = spread(detector, start, objective, box, work, whole=whole)
+    return Best(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class _Search:

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
-from sage_bench.ground import Ground, spread, sweep
+from sage_bench.batches import spread, sweep
+from sage_bench.ground import Ground
 from sage_bench.objectives import Objective
 from sage_bench.threat import Box, Threat
 
@@ -23,9 +25,10 @@ def slope(detector: nn.Module, x: Tensor, objective: Objective) -> Slope:
     def work(ground: Ground) -> Slope:
         z, back = ground.net.run(ground.lift(ground.x))
         gradient = ground.lower(back(ground.aim.gradient(z)))
-        return Slope(ground.rows(z), ground.aim.value(z), ground.rows(gradient))
+        return Slope(z.T.contiguous(), ground.aim.value(z), gradient.T)
 
-    return Slope(*spread(detector, x, objective, None, work))
+    parts = spread(detector, x, objective, None, work, once=True)
+    return Slope(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def ascend(
@@ -49,7 +52,7 @@ def ascend(
         return ground.climb(ground.x, steps, size)
 
     with _evaluating(detector):
-        return sweep(detector, start, objective, box, work)
+        return sweep(detector, start, objective, box, work, once=steps == 1)
 
 
 @contextmanager

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from sage_bench.objectives import Aim, Custom, Objective
-from sage_bench.passes import DensePass, Pass
-from sage_bench.threat import Box, Threat
-
-CELLS = {"cpu": 500_000, "cuda": 100_000_000}
-"""About how many activations a batch holds. On a CPU they should stay in cache."""
+from sage_bench.objectives import Aim
+from sage_bench.passes import Pass
 
 
 @dataclass(frozen=True)
@@ -41,7 +34,7 @@ class Ground:
         return self.net.lift(point, self.base)
 
     def lower(self, gradient: Tensor) -> Tensor:
-        return self.net.lower(gradient, len(self.x))
+        return self.net.lower(gradient)
 
     def scores(self, point: Tensor) -> Tensor:
         return self.net.scores(self.lift(point))
@@ -53,8 +46,8 @@ class Ground:
 
     def uphill(self, point: Tensor) -> tuple[Tensor, Tensor]:
         """The scores at `point`, and the sign of the loss's gradient there."""
-        z, back = self.net.run(self.lift(point))
-        return z, self.lower(back(self.aim.way(z))).sign_()
+        z, back = self.net.run(self.net.lift(point, self.base))
+        return z, self.net.lower(back(self.aim.way(z))).sign_()
 
     def step(self, point: Tensor, way: Tensor, size: float | Tensor) -> Tensor:
         """`point + size * way`, held to the box. It overwrites `way`."""
@@ -111,84 +104,3 @@ class Keeper:
         merit = self.ground.aim.merit(self.ground.scores(point) if z is None else z)
         self.merit = torch.maximum(self.merit, merit)
         self.point.lerp_(point, merit.ge_(self.merit))  # exact at 0 and 1, and faster than `where`
-
-
-def sweep(
-    detector: nn.Module,
-    x: Tensor,
-    objective: Objective,
-    limits: Box | Threat,
-    work: Callable[[Ground], Tensor],
-) -> Tensor:
-    """Run `work(ground)` on each batch of `x`, and join the points that it gives into rows.
-
-    `limits` is a box that `x` is first clamped to, or a threat around `x`, which is faster.
-    """
-    return spread(detector, x, objective, limits, lambda ground: (ground.rows(work(ground)),))[0]
-
-
-def spread(
-    detector: nn.Module,
-    x: Tensor,
-    objective: Objective,
-    limits: Box | Threat | None,
-    work: Callable[[Ground], tuple[Tensor, ...]],
-    *,
-    whole: bool = False,
-) -> list[Tensor]:
-    """Join what `work` gives for each batch. The batches of a plain net share torch's threads.
-
-    Code that we cannot see into may hold state for each row, so any other detector or objective
-    gets all rows at once. So does `work` if `whole`, and its points then hold every column.
-    """
-    dense = DensePass.of(detector, x)
-    net = dense or Pass(detector)
-    aim = objective if isinstance(objective, Aim) else Custom(objective, len(x))
-    count = 1
-    if dense and aim is objective and not whole:
-        size = max(CELLS.get(x.device.type, CELLS["cuda"]) // dense.width, 512)
-        count = max(math.ceil(len(x) / size), 1)
-    on_cpu = x.device.type == "cpu"
-    threads = min(torch.get_num_threads(), count) if on_cpu else 1
-    seeds = torch.randint(2**31, (count,)).tolist() if on_cpu and count > 1 else None
-
-    @torch.no_grad()
-    def batch(number: int) -> tuple[Tensor, ...]:
-        index = slice(len(x) * number // count, len(x) * (number + 1) // count)
-        point, lo, hi = _lay_out(x[index], limits, index, bool(dense) and on_cpu and not whole)
-        point, frozen = point[: len(lo)], point[len(lo) :]
-        generator = torch.Generator().manual_seed(seeds[number]) if seeds else None
-        own = aim.rows(index) if count > 1 else aim
-        return work(Ground(net, own, point, lo, hi, frozen, net.base(frozen), index, generator))
-
-    if count == 1:
-        return list(batch(0))
-    if threads == 1:
-        parts = [batch(number) for number in range(count)]
-    else:
-        before = torch.get_num_threads()
-        try:
-            with ThreadPoolExecutor(threads, "sweep", torch.set_num_threads, (1,)) as pool:
-                parts = list(pool.map(batch, range(count)))
-        finally:
-            torch.set_num_threads(before)
-    return [torch.cat(part) for part in zip(*parts, strict=True)]
-
-
-def _lay_out(
-    x: Tensor, limits: Box | Threat | None, index: slice, trim: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Rows and their limits as columns. If `trim`, the limits end at the last that can move."""
-    if limits is None:
-        return x.T, x.T, x.T
-    if isinstance(limits, Threat):
-        point = x.T.contiguous()
-        box = limits.box(point.T)
-    else:
-        box = limits.rows(index)
-        point = box.clamp(x).T.contiguous()
-    columns = len(point)
-    if trim:
-        moves = limits.mutable if isinstance(limits, Threat) else (box.hi - box.lo).sum(0)
-        columns = max(moves.nonzero()[:, 0].tolist(), default=0) + 1
-    return point, box.lo.T[:columns].contiguous(), box.hi.T[:columns].contiguous()

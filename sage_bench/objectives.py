@@ -91,8 +91,8 @@ class CrossEntropy(Margin):
     """Softplus of the log-odds against the true class. Their gradient cannot underflow."""
 
     def level(self, z: Tensor) -> Tensor:
-        if len(z) == 2:
-            return (z[1] - z[0]).mul_(self.way(z)[1])
+        if z.shape[0] == 2:
+            return (z * self.way(z)).sum(0)
         return self.wrong(z).logsumexp(0) - self.true(z)
 
     def loss(self, level: Tensor) -> Tensor:
@@ -103,14 +103,14 @@ class CrossEntropy(Margin):
         return self.wrong(z).softmax(0).sub_(true) if fixed is None else fixed
 
     def gradient(self, z: Tensor) -> Tensor:
-        if len(z) == 2:
+        if z.shape[0] == 2:
             return self.way(z) * self.level(z).sigmoid_()
         wrong = z.softmax(0).scatter_(0, self.y[None], 0.0)
         return wrong.addcmul_(self.marks(z)[0], wrong.sum(0), value=-1)
 
     def merit(self, z: Tensor) -> Tensor:
         """Misclassified rows come first: their log-odds are above 0, others' below log(classes)."""
-        if len(z) == 2:
+        if z.shape[0] == 2:
             return self.level(z)
         wrong = self.wrong(z).sub_(self.true(z))
         top = wrong.amax(0)

@@ -7,6 +7,7 @@ map, so that sums and multiples of points can be formed there, and that map is p
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -36,15 +37,18 @@ class Pass:
         """The image of a point, or without `base` that of a change to it."""
         return point
 
-    def lower(self, gradient: Tensor, columns: int) -> Tensor:
-        """From a gradient at the image to that of the first `columns` of the row."""
+    def lower(self, gradient: Tensor) -> Tensor:
+        """From a gradient at an image to that at its point."""
         return gradient
 
     def scores(self, image: Tensor) -> Tensor:
         return self._ask(image).contiguous()
 
     def run(self, image: Tensor) -> tuple[Tensor, Back]:
-        """The scores, and a map from weights on them to the gradient at `image`."""
+        """The scores, and a map from weights on them to the gradient at `image`.
+
+        The map is good until the pass is next used.
+        """
         z, back = trace(self._ask, image)
         return z.contiguous(), back
 
@@ -53,68 +57,79 @@ class Pass:
         return scores.T if scores.is_floating_point() else scores.T.to(image.dtype)
 
 
+class Layer(NamedTuple):
+    weight: Tensor
+    bias: Tensor
+
+
+def plain_layers(detector: object, x: Tensor) -> list[Layer] | None:
+    """The layers of a detector that can be nothing but linear maps with ReLUs between them."""
+    if type(detector) is not nn.Sequential or torch.is_autocast_enabled(x.device.type):
+        return None
+    parts = list(detector)
+    if [type(part) for part in parts] != [nn.Linear, nn.ReLU] * (len(parts) // 2) + [nn.Linear]:
+        return None
+    states = [vars(part) for part in (detector, *parts)]
+    if any("forward" in state or any(map(state.get, HOOKS)) for state in states):
+        return None
+    if any(getattr(nn.modules.module, f"_global{name}") for name in HOOKS):
+        return None
+    layers = [Layer(part.weight, part.bias) for part in parts[::2]]  # type: ignore[arg-type]
+    return layers if all(type(t) is nn.Parameter for layer in layers for t in layer) else None
+
+
 class DensePass(Pass):
-    """Linear layers with ReLUs between them: nothing but the matrix products and the masks."""
+    """A plain net, for points of its first `columns`: matrix products and masks, nothing else.
 
-    def __init__(self, layers: list[nn.Linear]):
-        (self.weight, self.bias), *self.layers = (
-            (layer.weight.detach(), layer.bias.detach()[:, None]) for layer in layers
-        )
-        self.transposed = [weight.T for weight, _ in reversed(self.layers)]
-        self.width = self.weight.shape[1] + sum(layer.out_features for layer in layers)
-        self._entry = self.weight, self.weight.T
+    Activations stay in buffers that end in a row of ones, which makes a bias one more weight.
+    `by_row` says that points are views of rows, so their gradients should be too.
+    """
 
-    @classmethod
-    def of(cls, detector: object, x: Tensor) -> DensePass | None:
-        """The pass of a detector that can be doing nothing but what its layers' types say."""
-        if type(detector) is not nn.Sequential or torch.is_autocast_enabled(x.device.type):
-            return None
-        parts: list = list(detector)
-        kinds = [nn.Linear, nn.ReLU] * (len(parts) // 2) + [nn.Linear]
-        plain = (
-            [type(part) for part in parts] == kinds
-            and all(type(p.weight) is type(p.bias) is nn.Parameter for p in parts[::2])
-            and not any("forward" in vars(part) for part in (detector, *parts))
-            and not any(getattr(part, name) for part in (detector, *parts) for name in HOOKS)
-            and not any(getattr(nn.modules.module, f"_global{name}") for name in HOOKS)
-        )
-        return cls(parts[::2]) if plain else None
+    def __init__(self, layers: list[Layer], columns: int, by_row: bool = False):
+        weight, bias = layers[0]
+        self.free, self.rest, self.bias = weight[:, :columns], weight[:, columns:], bias[:, None]
+        self.free_t, self.by_row = self.free.T, by_row
+        self.weights = [torch.column_stack(layer) for layer in layers[1:]]
+        self.transposed = [layer.weight.T for layer in layers[1:]]
+        self.shape: torch.Size | None = None
 
     def origin(self, like: Tensor) -> Tensor:
         return self.bias
 
     def base(self, frozen: Tensor) -> Tensor:
-        if not len(frozen):
-            return self.bias
-        return torch.addmm(self.bias, self.weight[:, -len(frozen) :], frozen)
+        return torch.addmm(self.bias, self.rest, frozen) if frozen.shape[0] else self.bias
 
     def lift(self, point: Tensor, base: Tensor | None = None) -> Tensor:
-        weight = self._first(len(point))[0]
-        return torch.mm(weight, point) if base is None else torch.addmm(base, weight, point)
+        return torch.mm(self.free, point) if base is None else torch.addmm(base, self.free, point)
 
-    def lower(self, gradient: Tensor, columns: int) -> Tensor:
-        return torch.mm(self._first(columns)[1], gradient)
+    def lower(self, gradient: Tensor) -> Tensor:
+        return torch.mm(gradient.T, self.free).T if self.by_row else torch.mm(self.free_t, gradient)
 
     def scores(self, image: Tensor) -> Tensor:
-        return self.run(image)[0]
+        if not self.weights:
+            return image
+        if image.shape != self.shape:
+            self._make_buffers(image)
+        torch.clamp_min(image, 0, out=self.entry)
+        for weight, given, output in self.hidden:
+            torch.mm(weight, given, out=output).relu_()
+        return torch.mm(self.weights[-1], self.exit)
 
     def run(self, image: Tensor) -> tuple[Tensor, Back]:
-        z, active = image, []
-        for weight, bias in self.layers:
-            active.append(z.clamp_min(0) if z is image else z.clamp_min_(0))
-            z = torch.addmm(bias, weight, active[-1])
+        return self.scores(image), self._back if self.weights else torch.clone
 
-        def back(gradient: Tensor) -> Tensor:
-            for weight, output in zip(self.transposed, reversed(active), strict=True):
-                gradient = torch.mm(weight, gradient)
-                _through_relu(gradient, output, 0, grad_input=gradient)
-            return gradient
+    def _back(self, gradient: Tensor) -> Tensor:
+        for weight, output in self.way_back:
+            gradient = torch.mm(weight, gradient)
+            _through_relu(gradient, output, 0, grad_input=gradient)
+        return gradient
 
-        return z, back
-
-    def _first(self, columns: int) -> tuple[Tensor, Tensor]:
-        """The first layer's weights on the first `columns`, and their transpose."""
-        entry = self._entry
-        if len(entry[1]) != columns:
-            entry = self._entry = self.weight[:, :columns], self.weight.T[:columns]
-        return entry
+    def _make_buffers(self, image: Tensor) -> None:
+        self.shape = image.shape
+        padded = [image.new_empty(weight.shape[1], self.shape[1]) for weight in self.weights]
+        for buffer in padded:
+            buffer[-1].fill_(1)
+        outputs = [buffer[:-1] for buffer in padded]
+        self.entry, self.exit = outputs[0], padded[-1]
+        self.hidden = list(zip(self.weights, padded, outputs[1:], strict=False))
+        self.way_back = list(zip(self.transposed, outputs, strict=True))[::-1]
