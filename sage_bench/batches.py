@@ -1,8 +1,10 @@
 """Cutting rows into batches for an attack, and sharing those among torch's threads."""
 
 import math
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -82,10 +84,20 @@ def spread(
     if not shared or threads == 1:
         return list(map(batch, cuts, seeds))
     try:
-        with ThreadPoolExecutor(threads, "sweep", torch.set_num_threads, (1,)) as pool:
-            return list(pool.map(batch, cuts, seeds))
+        return list(_pool(threads, os.getpid()).map(batch, cuts, seeds))
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(threads)  # a new worker also changed the default for later threads
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Workers that each compute on one thread. A forked `process` needs its own."""
+
+    def start() -> None:
+        torch.get_num_threads()  # a thread's first call resets its count
+        torch.set_num_threads(1)
+
+    return ThreadPoolExecutor(threads, "sweep", start)
 
 
 def _cuts(x: Tensor, layers: list[Layer]) -> list[slice]:
