@@ -57,6 +57,10 @@ class Detail(Part):
 class SplitInfo(Part):
     seed: int
     rows: dict[str, int]
+    distinct: int | None = None
+    """How many test rows are left if rows with identical features count once."""
+    untested: list[str] = Field(default=[])
+    """Classes with no test row, such as one whose rows are all identical."""
     overlap: int
     digest: str
 

@@ -42,6 +42,8 @@ class Dialect:
     decimal: str | None = "."
     repeats: list[str] = field(default_factory=list)
     """Patterns of lines that come again where files were joined."""
+    padded: bool = False
+    """Spaces stand between a separator and a quoted cell."""
     zeek: str = ""
     """The `#fields` line of a Zeek log."""
 
@@ -93,7 +95,7 @@ def read_delimited(
             )
         if not dialect.zeek:
             tally["blank lines or repeated headers were skipped"] += block.idle
-        line, held = line + len(block.table) + block.idle, ""
+        line, held = line + block.text.count("\n"), ""
         yield block.table if dialect.zeek else _respelt(block.table, dialect)
     if held:
         opened = line + held.count("\n", 0, held.rfind('"')) + 1
@@ -112,11 +114,13 @@ class Block(NamedTuple):
 def _parse(dialect: Dialect, wanted: list[str], text: str) -> Block:
     # A last line of the wrong width comes back as a fault, unless an open quote swallows it.
     last = "\x1e" + dialect.separator * len(dialect.names)
-    data, idle = dialect.idle.subn("", f"\n{text}{last}")
+    data, idle = _without_idle(f"\n{text}{last}", dialect)
     if dialect.zeek:
         if "\n#fields" in data:
             raise InputError("it joins Zeek logs with different fields. Give them apart.")
         data = data.replace("   ", "\t") if "   " in dialect.zeek else data
+    if dialect.padded:
+        data = re.sub(f'(?<={re.escape(dialect.separator)}) +"', '"', data)
     faults: list[arrow_csv.InvalidRow] = []
 
     def on_fault(row: arrow_csv.InvalidRow) -> str:
@@ -139,6 +143,17 @@ def _parse(dialect: Dialect, wanted: list[str], text: str) -> Block:
     return Block(text, table, idle, closed, faults[0] if len(faults) > 1 else None)
 
 
+def _without_idle(text: str, dialect: Dialect) -> tuple[str, int]:
+    """The text without its idle lines, and their number. A line of a quoted cell is not idle."""
+    kept, start, counted, quotes = [], 0, 0, 0
+    for found in dialect.idle.finditer(text):
+        quotes += text.count('"', counted, counted := found.start())
+        if dialect.zeek or quotes % 2 == 0:
+            kept.append(text[start : found.start()])
+            start = found.end()
+    return "".join([*kept, text[start:]]), len(kept)
+
+
 def _respelt(table: pa.Table, dialect: Dialect) -> pa.Table:
     for i, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
         for cells in column.chunks:  # there is one, or none if there is no row
@@ -156,7 +171,7 @@ def _zeek(head: str) -> Dialect | None:
     if not fields:
         return None
     names = column_names(re.split(r"\t|   ", fields[1]))
-    return Dialect("\t", names, 0, ".", [re.escape(fields[0]), "#(?!fields).*"], fields[0])
+    return Dialect("\t", names, 0, ".", [re.escape(fields[0]), "#(?!fields).*"], zeek=fields[0])
 
 
 def _sniff(head: str, layout: Layout, tally: Counter[str]) -> Dialect:
@@ -204,7 +219,9 @@ def _sniff(head: str, layout: Layout, tally: Counter[str]) -> Dialect:
         raise InputError(f"{named} has {len(names)} names, but the rows have {width} cells.")
     decimal = layout.decimal or decimal_mark(islice(chain.from_iterable(body), 20_000))
     names = column_names((names + [""] * width)[:width])
-    return Dialect(separator, names, after, decimal or ("." if separator == "," else None), repeats)
+    padded = bool(re.search(f'{re.escape(separator)} +"[^"{re.escape(separator)}\\n]', head))
+    decimal = decimal or ("." if separator == "," else None)
+    return Dialect(separator, names, after, decimal, repeats, padded)
 
 
 Sample = list[tuple[int, int, list[str]]]

@@ -32,6 +32,8 @@ class Split:
     benign: int | None
     overlap: int
     """Test rows with a twin outside the test rows. Only a user's own split can have any."""
+    distinct: int = 0
+    """How many test rows are left if twins count once."""
 
 
 def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = None) -> Split:
@@ -60,7 +62,12 @@ def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = 
     }
     overlap = np.isin(twins[index["test"]], twins[(part >= 0) & (part < len(SHARES) - 1)]).sum()
     return Split(
-        **encoded, space=space, classes=data.classes, benign=data.benign, overlap=int(overlap)
+        **encoded,
+        space=space,
+        classes=data.classes,
+        benign=data.benign,
+        overlap=int(overlap),
+        distinct=len(pd.unique(twins[index["test"]])),
     )
 
 

@@ -22,7 +22,7 @@ from sage_bench.engine.steps import digest
 CORE = Path(contracts.__file__).parent
 VIEWS = {"cli", "report", "guard", "leaderboard", "authoring"}
 """Parts of the core that no step runs."""
-LIBRARIES = ("torch", "numpy", "scipy", "pandas", "scikit-learn", "duckdb", "pydantic")
+LIBRARIES = ("torch", "numpy", "scipy", "pandas", "scikit-learn", "pyarrow", "pydantic")
 UNSAVED = "unsaved"
 INSTALLED = [Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")]
 

@@ -91,6 +91,8 @@ def describe_split(split: Split) -> dict[str, Any]:
     return {
         "rows": {name: len(source) for name, source in parts.items()},
         "overlap": split.overlap,
+        "distinct": split.distinct,
+        "untested": [name for k, name in enumerate(split.classes) if k not in split.test.y],
         "digest": hashlib.sha256(b"|".join(p.tobytes() for p in parts.values())).hexdigest(),
     }
 

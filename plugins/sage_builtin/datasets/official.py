@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import Field
@@ -90,7 +92,7 @@ class Official(sb.Dataset):
         notes = [*sheet.notes, *self.tidy(frame)]
         if passed:
             listed = ", ".join(passed[:5]) + (f" and {len(passed) - 5} more" * (len(passed) > 5))
-            notes.append(f"Not read, as copies or other forms of this dataset: {listed}.")
+            notes.append(f"Not read, as copies, other editions or other tables: {listed}.")
         frame[self.kind] = sb.tidy_classes(frame[self.kind], {"normal": "normal", **self.spellings})
         label = self.kind
         if self.target == "two-class":
@@ -116,7 +118,7 @@ class Official(sb.Dataset):
         return asked | {n: why for n, why in self.drops.items() if n in names and n not in kept}
 
     def _find(self, folder: Path) -> tuple[Edition, list[sb.File], list[str]]:
-        """The edition to read, its files, and the names of this dataset's other files."""
+        """The edition to read, its files, and the names of the other tables."""
         heads, faults = _heads(folder, self.editions)
         for edition in self.wanted():
             fitting = [file for file, head in heads.items() if _fits(head, edition)]
@@ -125,15 +127,13 @@ class Official(sb.Dataset):
             if chosen := _distinct(
                 official or ([] if self._needs_name(edition) else others), heads
             ):
-                ours = [f for f, h in heads.items() if any(_fits(h, e) for e in self.editions)]
-                for file, fault in faults.items():
-                    if not official and _is_official(file, edition):
-                        raise sb.InputError(fault)
-                return edition, chosen, [file.name for file in ours if file not in chosen]
+                return edition, chosen, [f.name for f in [*heads, *faults] if f not in chosen]
         near = [*faults.values(), *(_lack(f, h, self.editions[0]) for f, h in heads.items())]
+        fetch = f"sage-bench data fetch {folder.name} --data-dir {quote(str(folder.parent))}"
         raise sb.InputError(
-            f"no file of this dataset is in {folder}. Get {self.origin}, and put it there, zipped "
-            f"or not. {' '.join(near[:3])}".strip()
+            f"No {folder.name} file is in {folder}. "
+            + (f"Run `{fetch}`, or get" if self.downloads else "Get")
+            + f" {self.origin} and put it there, zipped or not. {' '.join(near[:3])}".rstrip()
         )
 
     def _needs_name(self, edition: Edition) -> bool:
@@ -155,8 +155,16 @@ def _heads(
                     heads[file] = sb.read_head(file, layout).head(100)
                     break
                 except sb.InputError as error:
+                    if _width(file) == len((layout and layout.columns) or editions[0].columns):
+                        raise  # it is this dataset's, and damaged
                     faults.setdefault(file, str(error))
     return heads, {file: fault for file, fault in faults.items() if file not in heads}
+
+
+def _width(file: sb.File) -> int:
+    with suppress(sb.InputError), file.open() as stream:
+        return stream.readline(10_000).count(b",") + 1
+    return 0
 
 
 def _fits(head: pd.DataFrame, edition: Edition) -> bool:

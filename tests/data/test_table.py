@@ -1,0 +1,150 @@
+"""The `table` dataset: labels, leaks and a user's own split."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sage_bench as sb
+from sage_bench.data.split import split
+from sage_bench.data.table import label
+from sage_builtin.datasets.table import OwnTable
+
+N = 200
+
+
+@pytest.fixture
+def flows():
+    random = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "bytes": random.integers(40, 900, N),
+            "rate": random.random(N),
+            "proto": random.choice(["tcp", "udp"], N),
+            "label": random.choice(["Benign", "Scan", "Flood"], N),
+        }
+    )
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(frame, **settings):
+        frame.to_csv(tmp_path / "flows.csv", index=False)
+        dataset = OwnTable(**{"path": tmp_path / "flows.csv", "label": "label"} | settings)
+        dataset.files(tmp_path)
+        return label(dataset.load(tmp_path))
+
+    return load
+
+
+def test_names_and_labels_match_in_any_letter_case(load, flows):
+    clean = load(flows)
+    flows.loc[flows.index[flows["label"] == "Benign"][:5], "label"] = " BENIGN "
+    messy = load(flows.rename(columns={"label": " Label"}), benign="benign")
+    assert messy.classes == clean.classes == ["Benign", "Flood", "Scan"]
+    assert messy.y.tolist() == clean.y.tolist()
+    assert messy.benign == clean.benign == 0
+
+
+def test_two_classes_keep_the_attack_types(load, flows):
+    data = load(flows, target="two-class")
+    assert data.y.tolist() == (flows["label"] != "Benign").tolist()
+    assert data.table.frame[data.table.attack_type].tolist() == flows["label"].tolist()
+    assert data.features == ["bytes", "rate", "proto"]
+
+
+def test_leaks_are_found_by_their_values_and_can_be_kept(load, flows):
+    random = np.random.default_rng(1)
+    seconds = 1.6e9 + random.integers(10**6, size=N)
+    leaks = {
+        "a": random.permutation(N),
+        "b": [f"10.0.0.{i}" for i in random.integers(5, size=N)],
+        "c": [f"fe80::{i:x}" for i in random.integers(5, size=N)],
+        "e": seconds * 1000,
+        "f": pd.to_datetime(seconds, unit="s").strftime("%d/%m/%Y"),
+        "g": [f"C{i:x}x" for i in random.integers(2**40, size=N)],
+        "h": (flows["label"] != "Benign").astype(int),
+        "i": flows["label"].str[0] + "x",
+        "j": random.random(N).cumsum(),
+    }
+    data = load(flows.assign(**leaks))
+    assert list(data.table.drop) == list(leaks)
+    assert "b" in load(flows.assign(**leaks), keep=["B"]).features
+    assert list(load(flows.assign(**leaks), auto_drop=False, drop=["a"]).table.drop) == ["a"]
+
+
+def test_leaks_are_found_by_their_names():
+    leaks = (
+        "id,Flow ID,uid,Unnamed: 0,srcip,Source IP,id.orig_h,IPV4_SRC_ADDR,SrcAddr,ip.src,"
+        "sport,dsport,Destination Port,L4_DST_PORT,id.resp_p,ts,Timestamp,Stime,StartTime,"
+        "frame.time,attack_cat,detailed-label,difficulty"
+    )
+    features = (
+        "orig_ip_bytes,dst_host_count,dst_host_same_src_port_rate,ct_src_dport_ltm,Idle Mean,"
+        "is_sm_ips_ports,Avg_user_time,RunTime,duration,valid,hop_skip,transport,support,"
+        "Flow IAT Mean,udp.time_delta,is_host_login,src_bytes,dst_ttl,zip"
+    )
+    frame = pd.DataFrame(1.0, range(4), f"{leaks},{features}".split(",")).assign(y=list("abab"))
+    assert ",".join(sb.find_leaks(frame, "y", "a")) == leaks
+
+
+def test_a_word_among_numbers_has_to_be_settled(load, flows):
+    flows["bytes"] = flows["bytes"].astype(object).mask(flows.index == 6, "12 kB")
+    with pytest.raises(sb.InputError, match="'12 kB' in data row 7. List it in `numbers`"):
+        load(flows)
+    assert load(flows, numbers=["bytes"]).table.frame["bytes"].isna().sum() == 1
+
+
+def test_labels_are_joined_on_a_key(load, flows, tmp_path):
+    flows["uid"] = [f"C{i}" for i in range(N)]
+    attacks = flows[flows["label"] != "Benign"]
+    attacks[["label", "uid"]][::-1].to_csv(tmp_path / "labels.csv", index=False)
+    settings = {"labels": tmp_path / "labels.csv", "key": "uid"}
+    with pytest.raises(
+        sb.InputError, match=f"{N - len(attacks)} rows have no 'label'.*`unlabelled`"
+    ):
+        load(flows.drop(columns="label"), **settings)
+    joined = load(flows.drop(columns="label"), **settings, unlabelled="Benign")
+    assert joined.y.tolist() == load(flows).y.tolist()
+    assert joined.features == ["bytes", "rate", "proto"]
+    (tmp_path / "labels.csv").write_text("uid,label\nC1,Scan\nC1,Flood\n")
+    with pytest.raises(sb.InputError, match="'C1' has two labels"):
+        load(flows, **settings)
+
+
+def test_a_test_file_is_kept_even_when_a_pattern_covers_it(load, flows, tmp_path):
+    flows[140:].to_csv(tmp_path / "held.csv", index=False)
+    parts = split(load(flows[:150], path=tmp_path / "*.csv", test=tmp_path / "held.csv"))
+    assert parts.test.source.tolist() == list(range(150, 210))
+    assert parts.overlap == 10
+
+
+def test_a_split_by_time_tests_on_the_latest_rows(load, flows):
+    when = pd.Series(pd.date_range("2024-01-01", periods=N)).sample(frac=1, random_state=0)
+    for form in ("%Y-%m-%d", "%d/%m/%Y %H:%M", "%m/%d/%Y"):
+        data = load(flows.assign(when=when.dt.strftime(form).to_numpy()), time="when")
+        assert sorted(when.index[data.table.test]) == list(range(180, 200))
+        assert "when" not in data.features
+    unclear = flows.assign(when=["01/02/2024", "02/01/2024"] * (N // 2))
+    with pytest.raises(sb.InputError, match="day or the month first. Set `time_format`"):
+        load(unclear, time="when")
+    assert load(unclear, time="when", time_format="%d/%m/%Y").table.test[:2].tolist() == [1, 0]
+
+
+def test_a_group_stays_on_one_side(load, flows):
+    flows["site"] = np.arange(N) % 40
+    parts = split(load(flows, group="site"))
+    sides = [parts.train, parts.validation, parts.selection, parts.test]
+    assert sum(len(set((side.source % 40).tolist())) for side in sides) == 40
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"label": "lable"}, "label.*no column 'lable'. Did you mean 'label'"),
+        ({"drop": ["rates"]}, "drop.*Did you mean 'rate'"),
+        ({"benign": "benin"}, "Did you mean 'Benign'"),
+    ],
+)
+def test_a_wrong_name_gets_the_nearest_choice(load, flows, settings, message):
+    with pytest.raises(sb.InputError, match=message):
+        load(flows, **settings)
