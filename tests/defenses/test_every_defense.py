@@ -7,7 +7,7 @@ import torch
 import sage_bench as sb
 from sage_builtin.defenses import sage_defenses
 
-NETS = [name for name, kind in sage_defenses().items() if kind.__module__.count("tree") == 0]
+NETS = [name for name in sage_defenses() if name not in ("gradient-boosting", "forest", "model")]
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 

@@ -3,9 +3,11 @@
 import sage_bench as sb
 from sage_builtin.defenses.distillation import Distillation
 from sage_builtin.defenses.feature_squeezing import FeatureSqueezing
+from sage_builtin.defenses.forest import Forest
 from sage_builtin.defenses.free_at import FreeAt
 from sage_builtin.defenses.gaussian_augmentation import GaussianAugmentation
 from sage_builtin.defenses.gaussian_noise import GaussianNoise
+from sage_builtin.defenses.gradient_boosting import GradientBoosting
 from sage_builtin.defenses.interpolated_at import InterpolatedAt
 from sage_builtin.defenses.pgd_at import PgdAt
 from sage_builtin.defenses.rgan import Rgan
@@ -26,4 +28,6 @@ def sage_defenses() -> dict[str, type[sb.Defense]]:
         "rslad": Rslad,
         "feature-squeezing": FeatureSqueezing,
         "gaussian-noise": GaussianNoise,
+        "gradient-boosting": GradientBoosting,
+        "forest": Forest,
     }
