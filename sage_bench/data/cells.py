@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,15 @@ MISSING = (
 def matches(values: pa.Array, pattern: str) -> np.ndarray:
     found = pc.match_substring_regex(values, pattern, ignore_case=True)
     return found.to_numpy(zero_copy_only=False)
+
+
+class Mixture(NamedTuple):
+    """A column that holds both numbers and words."""
+
+    word: str
+    """Its first word, and where that stands."""
+    numeric: bool
+    """It has more distinct numbers than words, so the words are probably faults."""
 
 
 class Cells:
@@ -55,13 +65,20 @@ class Cells:
         numbers[true], numbers[false] = 1, 0
         return numbers, words & ~true & ~false
 
-    def tally(self) -> tuple[int, int]:
-        """How many cells are numbers, and how many are words."""
+    @property
+    def words(self) -> int:
+        """How many cells are words."""
+        words = self.parsed[1]
+        return int(self.counts[words].sum()) if words.any() else 0
+
+    def mixture(self) -> Mixture | None:
+        """For a column with words: None if it is plainly text."""
         numbers, words = self.parsed
-        if not words.any():
-            return len(self.codes), 0
         digits = ~np.isnan(numbers) & ~matches(self.values, "^[tf]")
-        return int(self.counts[digits].sum()), int(self.counts[words].sum())
+        varied = len(np.unique(numbers[digits]))
+        if self.counts[digits].sum() <= self.words and varied <= max(20, words.sum()):
+            return None
+        return Mixture(self.first_word(), numeric=bool(varied > words.sum()))
 
     def first_word(self) -> str:
         row = int(self.parsed[1][self.codes].argmax())

@@ -1,5 +1,6 @@
 """A label column as people write it, made into classes."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -13,7 +14,7 @@ UNKNOWN = {"?", "nan", "n/a", "#n/a", "null"}
 
 
 def _key(name: str) -> str:
-    return " ".join(name.casefold().split()).removesuffix(".")
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
 
 
 def tidy_classes(

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sage_bench.data.cells import TEXT, Cells
+from sage_bench.data.cells import TEXT, Cells, Mixture
 from sage_bench.data.files import File, list_files
 from sage_bench.data.formats import SPARSE, read_blocks
 from sage_bench.data.layout import UNNAMED, Layout, find_column, match_names
@@ -33,8 +33,8 @@ class Sheet:
     """Each file's name and number of rows, in the order of `frame`."""
     notes: list[str] = field(default_factory=list)
     """Every line that was skipped, and every word that was read as a missing number."""
-    mixed: dict[str, str] = field(default_factory=dict)
-    """Undeclared columns of mostly numbers, each with a word in it. `frame` has them as text."""
+    mixed: dict[str, Mixture] = field(default_factory=dict)
+    """Undeclared columns that hold both numbers and words. `frame` has them as text."""
 
     def place(self, row: int) -> str:
         """Where the row at this position of `frame` came from."""
@@ -43,6 +43,22 @@ class Sheet:
                 return f"data row {row + 1:,} of {name}"
             row -= rows
         raise IndexError(row)
+
+
+class MixedColumns(InputError):
+    """Columns that could be numbers or categories. The user has to say which."""
+
+    def __init__(self, mixed: dict[str, Mixture]):
+        name, first = next(iter(mixed.items()))
+        more = f" The same goes for {', '.join(map(repr, [*mixed][1:9]))}." * (len(mixed) > 1)
+        super().__init__(
+            f"column {name!r} holds numbers, but also {first.word}. List it in `numbers` to read "
+            f"such cells as missing, or in `categories`, or in `drop`.{more}"
+        )
+        self.mixed = mixed
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Mixture]]]:
+        return type(self), (self.mixed,)
 
 
 def read_table(
@@ -185,16 +201,15 @@ def _typed(
         declared = name in numbers or name in categories
         if name.startswith(UNNAMED) and not declared and not len(cells.categories().categories):
             continue  # the trace of a separator at the end of each line
-        digits, words = (0, 1) if name in categories else cells.tally()
-        if words and name not in numbers:
+        if name in categories or (cells.words and name not in numbers):
             typed[name] = cells.categories()
-            if digits > words:
-                mixed[name] = cells.first_word()
+            if name not in categories and (mixture := cells.mixture()):
+                mixed[name] = mixture
             continue
         typed[name] = values = cells.numbers()
-        if words:
+        if cells.words:
             notes.append(
-                f"Column {name!r}: {words:,} cells are not numbers and were read as missing, "
+                f"Column {name!r}: {cells.words:,} cells are not numbers and were read as missing, "
                 f"first {cells.first_word()}."
             )
         if count := len(values) - int(np.isfinite(values).sum()):

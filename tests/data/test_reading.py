@@ -151,7 +151,7 @@ def test_no_row_is_lost_and_no_late_number_is_rounded():
 
 def test_a_word_among_numbers_is_reported():
     content = "a,b\n1,x\n2,x\nexcel,y\n"
-    assert read(content).mixed == {"a": "'excel' in data row 3"}
+    assert read(content).mixed == {"a": ("'excel' in data row 3", True)}
     sheet = read(content, numbers=["A"])
     np.testing.assert_equal(sheet.frame["A"].tolist(), [1, 2, np.nan])
     assert "'excel' in data row 3" in sheet.notes[0]
@@ -176,7 +176,7 @@ def test_files_may_differ_in_format_order_and_letter_case(tmp_path):
     assert values(sheet) == {name: cells * 2 for name, cells in EXPECTED.items()}
     assert sheet.files == [("a.zip/../a.csv", 3), ("b.parquet", 3)]
     other.drop(columns="RATE").to_csv(tmp_path / "c.csv", index=False)
-    with pytest.raises(sb.InputError, match="c.csv lacks the column 'rate'"):
+    with pytest.raises(sb.InputError, match=r"c.csv lacks the column 'rate'"):
         sb.read_table([tmp_path / "a.zip", tmp_path / "c.csv"])
 
 
@@ -204,12 +204,14 @@ def test_chunks_are_bounded_and_add_up_to_the_table(monkeypatch):
     chunks = [sheet.frame for sheet in sb.read_chunks(io.BytesIO(content.encode()), **types)]
     assert max(map(len, chunks)) < 60
     assert pd.concat(chunks).to_dict("list") == values(read(content, **types))
-    with pytest.raises(sb.InputError, match="no column 'rates'. Did you mean 'rate'"):
+    with pytest.raises(sb.InputError, match=r"no column 'rates'. Did you mean 'rate'"):
         next(sb.read_chunks(io.BytesIO(content.encode()), numbers=["rates"], others=False))
 
 
 def test_reading_needs_no_torch():
-    code = "import sys, sage_bench as sb; sb.read_table(sys.stdin.buffer); print('torch' in sys.modules)"
+    code = (
+        "import sys, sage_bench as s; s.read_table(sys.stdin.buffer); print('torch' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], input=CLEAN.encode()) == b"False\n"
 
 

@@ -89,7 +89,7 @@ def test_leaks_are_found_by_their_names():
 
 def test_a_word_among_numbers_has_to_be_settled(load, flows):
     flows["bytes"] = flows["bytes"].astype(object).mask(flows.index == 6, "12 kB")
-    with pytest.raises(sb.InputError, match="'12 kB' in data row 7. List it in `numbers`"):
+    with pytest.raises(sb.InputError, match=r"'12 kB' in data row 7. List it in `numbers`"):
         load(flows)
     assert load(flows, numbers=["bytes"]).table.frame["bytes"].isna().sum() == 1
 
@@ -125,7 +125,7 @@ def test_a_split_by_time_tests_on_the_latest_rows(load, flows):
         assert sorted(when.index[data.table.test]) == list(range(180, 200))
         assert "when" not in data.features
     unclear = flows.assign(when=["01/02/2024", "02/01/2024"] * (N // 2))
-    with pytest.raises(sb.InputError, match="day or the month first. Set `time_format`"):
+    with pytest.raises(sb.InputError, match=r"day or the month first. Set `time_format`"):
         load(unclear, time="when")
     assert load(unclear, time="when", time_format="%d/%m/%Y").table.test[:2].tolist() == [1, 0]
 

@@ -140,11 +140,8 @@ class OwnTable(sb.Dataset, sb.Layout):
         if self.benign is None and benign is not None:
             notes.append(f"The benign class is taken to be {benign!r}; `benign` overrules that.")
         dropped = self._dropped(frame, benign)
-        for name in sheet.mixed.keys() - dropped.keys():
-            raise sb.InputError(
-                f"column {name!r} holds numbers, but also {sheet.mixed[name]}. List it in "
-                "`numbers` to read such cells as missing, or in `categories`, or in `drop`."
-            )
+        if mixed := {name: what for name, what in sheet.mixed.items() if name not in dropped}:
+            raise sb.MixedColumns(mixed)
         features = frame.drop(columns=[*dropped, *labels])
         if words := list(features.select_dtypes("category")):
             notes.append(f"Read as categories: {', '.join(words)}. Other features are numbers.")
