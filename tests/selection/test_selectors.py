@@ -1,9 +1,12 @@
 import pickle
 
+import numpy as np
 import pytest
 import torch
+from scipy.spatial.distance import cdist
 
 from sage_builtin.selectors import sage_selectors
+from sage_builtin.selectors.manhattan import Index
 
 SELECTORS = sage_selectors()
 LEARNERS = ["xgboost", "random-forest", "nearest"]
@@ -43,3 +46,14 @@ def test_random_draws_evenly_and_anew(experts):
     assert router.draws == 100
     assert router(x).mean(0).tolist() == pytest.approx([0.2] * 5, abs=0.01)
     assert not torch.equal(router(x), router(x))
+
+
+@pytest.mark.parametrize("known", [1, 65, 3000])
+@pytest.mark.parametrize("grid", [1, 1024])
+def test_the_nearest_row_is_brute_forces_ties_included(known, grid):
+    def rows(n):  # on a binary grid, so that float32 sums are exact; a coarse one has many ties
+        return (np.random.standard_t(3, (n, 5)) * grid).round().astype(np.float32) / grid
+
+    x, queries = rows(known), rows(600)
+    expected = cdist(queries, x, "cityblock").argmin(1)
+    assert np.array_equal(Index(x).nearest(queries, threads=2), expected)

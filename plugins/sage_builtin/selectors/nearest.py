@@ -10,14 +10,14 @@ class NearestRouter(Classifying):
     """Holds rows `x`, with one label each."""
 
     def __init__(self, x: np.ndarray, labels: Tensor, members: int):
-        from scipy.spatial import KDTree
+        from sage_builtin.selectors.manhattan import Index
 
         super().__init__(labels, members)
         self.x = x
-        self._tree = KDTree(x)
+        self._index = Index(x)
 
     def classify(self, x: np.ndarray) -> np.ndarray:
-        return self._tree.query(x, p=1, workers=torch.get_num_threads())[1]
+        return self._index.nearest(x, torch.get_num_threads())
 
 
 class Nearest(sb.Selector):

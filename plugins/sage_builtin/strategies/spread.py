@@ -26,10 +26,10 @@ def farthest_first(
     one loop over all cells would make them.
     """
     points = torch.from_numpy(x)
-    cells = list(_cells(x, np.arange(len(x)), len(x) if len(x) <= EXACT else CELL))
-    width = max(map(len, cells))
-    index = torch.from_numpy(np.stack([np.resize(cell, width) for cell in cells]))
-    repeated = torch.arange(width) >= torch.tensor([len(cell) for cell in cells])[:, None]
+    parts = list(cells(x, np.arange(len(x)), len(x) if len(x) <= EXACT else CELL))
+    width = max(map(len, parts))
+    index = torch.from_numpy(np.stack([np.resize(cell, width) for cell in parts]))
+    repeated = torch.arange(width) >= torch.tensor([len(cell) for cell in parts])[:, None]
     anchors = points[uniform(taken, ANCHORS)]
     merits = torch.full((len(x),), -torch.inf)
     for rows, padding in zip(index.split(64), repeated.split(64), strict=True):
@@ -46,21 +46,21 @@ def farthest_first(
 
 def _greedy(now: np.ndarray, after: np.ndarray, steps: int) -> np.ndarray:
     """Each row's merit when picked. Picking `i` caps `j`'s at `after[cell, i, j]`."""
-    found, cells = np.full_like(now, -np.inf), np.arange(len(now))
+    found, each = np.full_like(now, -np.inf), np.arange(len(now))
     for _ in range(steps):
         pick = now.argmax(1)
-        found[cells, pick] = np.maximum(found[cells, pick], now[cells, pick])
-        np.minimum(now, after[cells, pick], out=now)
-        now[cells, pick] = -np.inf
+        found[each, pick] = np.maximum(found[each, pick], now[each, pick])
+        np.minimum(now, after[each, pick], out=now)
+        now[each, pick] = -np.inf
     return found
 
 
-def _cells(x: np.ndarray, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+def cells(x: np.ndarray, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
     """Halve `rows` along their most varied column until at most `size` are left."""
     if len(rows) <= size:
         yield rows
         return
     column = x[rows[:: len(rows) // 64 + 1]].var(0).argmax()
-    half = len(rows) // 2
+    half = size * round(len(rows) / size / 2)
     for part in np.split(rows[np.argpartition(x[rows, column], half)], [half]):
-        yield from _cells(x, part, size)
+        yield from cells(x, part, size)
