@@ -88,14 +88,18 @@ class Registry:
         raise InputError("\n".join([message, *self.broken]))
 
     def adopt(self, cls: type[Method]) -> Registered:
-        """Register a class passed from Python, `MyIdea` as `my-idea`, unless it is known."""
+        """Register a class passed from Python, unless it is known."""
+        return self._add(self.identify(cls))
+
+    def identify(self, cls: type[Method]) -> Registered:
+        """A class's kind and name. An unregistered `MyIdea` is called `my-idea`."""
         kind = next((kind for kind, base in KINDS.items() if issubclass(cls, base)), None)
         if kind is None:
             raise InputError(f"{cls.__name__} must subclass sb.Defense, sb.Attack or another kind.")
         if known := next((m for m in self.methods[kind].values() if m.cls is cls), None):
             return known
         name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower()
-        return self._add(Registered(kind, name, cls, cls.__module__))
+        return Registered(kind, name, cls, cls.__module__)
 
     def _offer(self, plugin: ModuleType, package: str, version: str = "") -> bool:
         """Register what a plugin's hooks give, and say whether it has any."""

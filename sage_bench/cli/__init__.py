@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sage_bench.cli import cache, data, listing, run, terminal
+from sage_bench.cli import authoring, cache, data, listing, run, terminal
 
 app = typer.Typer(
     help="Find out which defense holds against adversarial network traffic.",
@@ -20,6 +20,8 @@ app = typer.Typer(
 app.command()(run.run)
 app.command("list")(listing.list_methods)
 app.add_typer(data.app, name="data")
+app.command()(authoring.new_plugin)
+app.command()(authoring.check)
 app.command()(cache.cache)
 
 
