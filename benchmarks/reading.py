@@ -2,8 +2,9 @@
 
     python -m benchmarks.reading [ROWS]
 
-The file is generated, at the official size by default. The peer reads only the columns that are
-used, and is spared the repair of dirty cells and the search for identical rows.
+The file is generated, at the official size by default. The usual way reads the whole file and then
+drops columns, as the dataset's authors do; the tuned way tells pandas which columns to read and
+their types. Both are spared the repair of dirty cells and the search for identical rows.
 """
 
 import multiprocessing
@@ -32,9 +33,17 @@ def ours(path: Path) -> int:
     return sum(map(len, (data.train, data.validation, data.selection, data.test)))
 
 
-def peer(path: Path) -> int:
+def usual(path: Path) -> int:
+    text = dict.fromkeys(EdgeIiotset.categories, str)
+    return encode(pd.read_csv(path, dtype=text).drop(columns=list(EdgeIiotset.drops)))
+
+
+def tuned(path: Path) -> int:
     used = [name for name in DNN.columns if name not in EdgeIiotset.drops]
-    frame = pd.read_csv(path, usecols=used, dtype=dict.fromkeys(ONE_HOT, "category"))
+    return encode(pd.read_csv(path, usecols=used, dtype=dict.fromkeys(ONE_HOT, "category")))
+
+
+def encode(frame: pd.DataFrame) -> int:
     y = frame.pop("Attack_type").factorize()[0]
     train, rest = train_test_split(frame, train_size=0.7, stratify=y, random_state=0)
     encoder = make_column_transformer(
@@ -45,10 +54,13 @@ def peer(path: Path) -> int:
     return sum(map(len, parts))
 
 
+WAYS = {"pandas + scikit-learn": usual, "the same, tuned": tuned, "sage-bench": ours}
+
+
 def measure(name: str, path: Path) -> tuple[int, float, float, float]:
     """Rows encoded, wall seconds, CPU seconds, and this process's peak memory in GB."""
     wall, cpu = time.perf_counter(), time.process_time()
-    rows = {"sage-bench": ours, "pandas + scikit-learn": peer}[name](path)
+    rows = WAYS[name](path)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
     return rows, time.perf_counter() - wall, time.process_time() - cpu, peak / 1e9
@@ -59,7 +71,7 @@ def main(rows: int | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = write("edge-iiotset", Path(scratch), rows)
         size = path.stat().st_size / 1e9
-        for name in ("pandas + scikit-learn", "sage-bench"):
+        for name in WAYS:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 results[name] = fresh.submit(measure, name, path).result()
     slowest = results["pandas + scikit-learn"][1]

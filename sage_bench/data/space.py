@@ -18,6 +18,8 @@ Scaling = Literal["standard", "min-max", "log"]
 MAX_CATEGORIES = 64
 """The most values of one column that get an encoded column each."""
 MAX_WIDTH = 20_000
+MUTED = 2.0**40
+"""A constant column's scale. No net learnt what another value means, so it encodes to nearly 0."""
 BLOCK = 16_384
 """Rows encoded at a time, so that they are turned from columns to rows inside the cache."""
 
@@ -47,8 +49,8 @@ class Number(BaseModel):
         sample = np.sort(known[:: 1 + len(known) // 100_000])
         return cls(
             name=name,
-            centre=centre,
-            scale=scale if low < high and scale > 0 else 1.0,
+            centre=centre if low < high else shaped[0],
+            scale=scale if low < high and scale > 0 else MUTED,
             log=scaling == "log",
             low=low,
             high=high,

@@ -66,6 +66,14 @@ def test_gaps_constants_and_unseen_categories():
     assert x[:, 1:].tolist() == [[0, 1, 0, 0], [0, 0, 0, 1]]
 
 
+def test_a_new_value_in_a_constant_column_is_muted_but_not_lost():
+    fitted = sb.Space.fit(pd.DataFrame({"k": [0.1] * 7}), ["k"])
+    x = fitted.encode(pd.DataFrame({"k": [0.1, 50_000]}))
+    assert abs(x).max() < 1e-6
+    assert fitted.decode(x)["k"].tolist() == pytest.approx([0.1, 50_000])
+    assert not sb.Threat.of(fitted, 0.1).mutable.any()
+
+
 def test_many_distinct_texts_do_not_become_many_columns():
     frame = pd.DataFrame(
         {"c": np.arange(50_000).astype(str), "d": (np.arange(50_000) % 200).astype(str)}
