@@ -34,7 +34,7 @@ CASES = {
 
 
 def unit_task(case: str, device: str, epochs: int) -> tuple[sb.Task, sb.Rows]:
-    """A task on rows in [0, 1], and test rows. Peers validate nothing, so it gets one batch."""
+    """A task on rows in [0, 1], and test rows. It is too short for any epoch to be validated."""
     many_classes, hidden, rows = CASES[case]
     data = common.unsw(many_classes)
     frames = [pd.DataFrame(part.x.numpy()).rename(columns=str) for part in (data.train, data.test)]
@@ -45,7 +45,7 @@ def unit_task(case: str, device: str, epochs: int) -> tuple[sb.Task, sb.Rows]:
     )
     common.seed()
     train = train[torch.randperm(len(train))[: rows if device == "cpu" else 57_344]]
-    model = sb.Model(hidden=hidden, epochs=epochs, batch_size=BATCH, patience=epochs)
+    model = sb.Model(hidden=hidden, epochs=epochs, batch_size=BATCH)
     return sb.Task(train, train[:BATCH], data.classes, data.benign, space, model), test
 
 

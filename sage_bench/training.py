@@ -42,6 +42,8 @@ class Model(Settings):
     patience: PositiveInt = 5
     """Stop after this many epochs in which the validation loss fell by less than `min_gain`."""
     min_gain: float = Field(default=0.001, ge=0)
+    min_steps: int = Field(default=500, ge=0)
+    """No epoch is judged before this many steps, or a small table stops before its rare classes."""
     balance: float = Field(default=0, ge=0, le=1)
     """How far rare classes are oversampled: 0 takes rows as they come, 1 each class equally."""
 
@@ -131,11 +133,11 @@ class Task:
                 self.epoch.fill_(epoch + start / len(rows))
                 value = step(rows.x[start : start + size], rows.y[start : start + size])
             self.epoch.fill_(epoch + 1)
-            judged = _mean_loss(model.eval(), validate or loss, validation)
-            if not math.isfinite(judged + value.item()):
-                raise MethodError(f"The loss became NaN or infinite in epoch {epoch + 1}.")
-            if epoch < warmup:
+            model.eval()
+            _finite(value.item(), epoch)
+            if epoch < warmup or adam.count < plan.min_steps:
                 continue
+            judged = _finite(_mean_loss(model, validate or loss, validation), epoch)
             waited = 0 if judged < best - plan.min_gain else waited + 1
             if judged < best:
                 best, best_state = judged, copy.deepcopy(model.state_dict())
@@ -160,3 +162,9 @@ def _mean_loss(model: nn.Module, loss: Loss, rows: Rows) -> float:
     """Gradients stay on, since a loss may run an attack."""
     batches = zip(rows.x.split(BATCH), rows.y.split(BATCH), strict=True)
     return sum(loss(model, x, y).item() * len(y) for x, y in batches) / len(rows)
+
+
+def _finite(loss: float, epoch: int) -> float:
+    if not math.isfinite(loss):
+        raise MethodError(f"The loss became NaN or infinite in epoch {epoch + 1}.")
+    return loss

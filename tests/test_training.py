@@ -31,7 +31,7 @@ def test_steps_equal_torchs_adam(make_task):
     task = make_task(epochs=5, batch_size=10_000)
     ours = task.new_model()
     theirs = copy.deepcopy(ours)
-    task.fit(ours, warmup=5)
+    task.fit(ours)
     adam = torch.optim.Adam(theirs.parameters(), task.model.learning_rate)
     for _ in range(5):
         adam.zero_grad()
@@ -53,16 +53,17 @@ def test_frozen_and_unused_weights_stay(make_task):
 
 
 def test_it_stops_after_its_patience_and_gives_the_best_epoch(make_task):
-    task = make_task(epochs=20, patience=2)
-    losses, weights = iter([0.0, 3.0, 1.0, 2.0, 2.0, 0.0]), []
+    task = make_task(epochs=20, patience=2, min_steps=20)
+    losses, weights = iter([3.0, 1.0, 2.0, 2.0, 0.0]), []
 
     def validate(model, x, y):
         weights.append(model[0].weight.detach().clone())
         return torch.tensor(next(losses))
 
-    net = task.fit(task.new_model(), validate=validate, warmup=1)
-    assert len(weights) == 5
-    assert torch.equal(net[0].weight, weights[2])
+    net = task.fit(task.new_model(), validate=validate)
+    assert len(weights) == 4
+    assert task.epoch == 6  # an epoch has 9 steps, so the first two are not judged
+    assert torch.equal(net[0].weight, weights[1])
     assert not net.training
 
 
