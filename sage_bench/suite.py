@@ -15,7 +15,8 @@ from sage_bench.data.space import Scaling
 from sage_bench.entries import Entry, EntryReader
 from sage_bench.errors import InputError, nearest_choice
 from sage_bench.registry import Registry
-from sage_bench.results import RESERVED, UNDEFENDED
+from sage_bench.report.declared import Report
+from sage_bench.results import CEILING, CLEAN, ORACLE, RESERVED, UNDEFENDED
 from sage_bench.settings import Settings
 from sage_bench.tracks import TRACKS
 from sage_bench.tracks.track import Track
@@ -58,7 +59,7 @@ class Suite:
     portfolio: list[str]
     model: Model
     tracks: dict[str, Track]
-    report: dict[str, Any]
+    report: Report
 
     def dump(self) -> dict[str, Any]:
         """The `suite` of `results.json`. It is itself a valid suite."""
@@ -70,7 +71,7 @@ class Suite:
             "portfolio": self.portfolio,
             "model": self.model.model_dump(mode="json"),
             "tracks": {name: track.model_dump(mode="json") for name, track in self.tracks.items()},
-            "report": self.report,
+            "report": self.report.dump(),
         }
 
 
@@ -106,12 +107,13 @@ def load(
             name: TRACKS[name].parse(settings, f"{place}: [tracks.{name}]")
             for name, settings in (file.tracks or {"transfer": {}}).items()
         },
-        report=file.report,
+        report=Report(file.report, f"{place}: [report]", origins.get("report")),
     )
     reader = EntryReader(registry, Path.cwd())
     for item in add:
         suite = _with_system(suite, item, reader)
     _check_names(suite, registry, place)
+    _check_report(suite)
     return _on_datasets(suite, datasets, reader) if datasets else suite
 
 
@@ -141,6 +143,8 @@ def _read(
             raise InputError(f"{source}: `extend` loops, or goes over {MAX_EXTEND} suites deep.")
         values, origins = _read(own["extend"], folder, depth + 1)
         values.pop("name", None)
+        if isinstance(values.get("report"), dict):
+            values["report"] |= {"lenient": True}
     return values | own, origins | dict.fromkeys(own, folder)
 
 
@@ -213,3 +217,13 @@ def _check_names(suite: Suite, registry: Registry, place: str) -> None:
         for name in track.selectors or []:
             selectors = [entry.name for entry in suite.selectors]
             require(name, selectors, f"{place}: [tracks.{key}]: the suite has no selector")
+
+
+def _check_report(suite: Suite) -> None:
+    always = [UNDEFENDED, ORACLE, CEILING, *(entry.name for entry in suite.defenses)]
+    selectors = [entry.name for entry in suite.selectors]
+    scored = {
+        name: always + (selectors if track.selectors is None else track.selectors)
+        for name, track in suite.tracks.items()
+    }
+    suite.report.check(scored, [CLEAN, *(entry.name for entry in suite.attacks)])

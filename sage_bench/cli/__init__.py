@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sage_bench.cli import authoring, cache, data, listing, run, terminal
+from sage_bench.cli import authoring, cache, data, listing, report, run, terminal
 
 app = typer.Typer(
     help="Find out which defense holds against adversarial network traffic.",
@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(run.run)
+app.command()(report.report)
 app.command("list")(listing.list_methods)
 app.add_typer(data.app, name="data")
 app.command()(authoring.new_plugin)

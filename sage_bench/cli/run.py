@@ -69,12 +69,10 @@ def run(
         progress.show_plan(planned, jobs, console)
         return
     out = out or Path("reports", "runs", re.sub(r"[^\w-]+", "-", planned.suite.name))
-    before = set(out.glob("earlier/*"))
-    results = planned.execute(out, jobs, scheduler, progress.watching)
-    report.show(results, console)
-    console.print(f"Report: {out / 'report.md'}", soft_wrap=True)
-    for folder in sorted(set(out.glob("earlier/*")) - before):
-        console.print(f"What was there before is now in {folder}", soft_wrap=True)
+    with terminal.noting_earlier(out, console):
+        results = planned.execute(out, jobs, scheduler, progress.watching)
+        report.show(results, console)
+        console.print(f"Report: {out / 'report.md'}", soft_wrap=True)
     if terminal.debug:
         for trace in dict.fromkeys(fault.trace for _, fault in planned.execution.faults.values()):
             terminal.complain(trace)

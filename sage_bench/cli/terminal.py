@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -36,6 +38,15 @@ def console(stderr: bool = False) -> Console:
     if not made.is_terminal and "COLUMNS" not in os.environ:
         made.width = 100
     return made
+
+
+@contextmanager
+def noting_earlier(out: Path, console: Console) -> Iterator[None]:
+    """Afterwards, say where any files went that were in the way in `out`."""
+    before = set(out.glob("earlier/*"))
+    yield
+    for folder in sorted(set(out.glob("earlier/*")) - before):
+        console.print(f"What was there before is now in {folder}", soft_wrap=True)
 
 
 def complain(message: str) -> None:

@@ -1,21 +1,22 @@
-"""Views of `results.json`."""
+"""Views of `results.json`. Nothing here reads any other file, or imports torch.
+
+`scores` looks records up, each section turns scores into `blocks`, `outline` orders the sections,
+and `screen` and `files` render them.
+"""
 
 from pathlib import Path
 
-import pandas as pd
 from rich.console import Console
 
+from sage_bench.report import files, outline, screen
 from sage_bench.results import Results
 
 
-def _means(results: Results) -> pd.DataFrame:
-    frame = results.frame()
-    return frame.pivot_table("macro_f1", ["dataset", "track", "system"], "attack", sort=False)
-
-
 def show(results: Results, console: Console) -> None:
-    console.print((100 * _means(results)).round(1).to_string(), markup=False, soft_wrap=True)
+    """Print the answer and the main tables."""
+    screen.show(outline.blocks(results), console)
 
 
 def write(results: Results, folder: Path) -> None:
-    (folder / "report.md").write_text(f"```\n{_means(results).to_string()}\n```\n")
+    """Write `report.md`, its figures, and its tables as CSV and LaTeX."""
+    files.write(outline.blocks(results), folder / "report.md")

@@ -1,0 +1,94 @@
+"""The opening of a report: which system won, by how much, and on what data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sage_bench.report.blocks import Block, Bold, Text, listed
+from sage_bench.report.scores import METRICS, REFERENCES, Scores
+from sage_bench.report.stats import ROUNDING, Estimate, ordered, p_value, winner
+from sage_bench.results import CLEAN, UNDEFENDED, WORST
+
+REPLAYED = ("macro_f1", None, "under attacks replayed from the undefended net")
+DECIDING: dict[str, tuple[str, str | None, str]] = {
+    "worst-case": ("balanced_accuracy", WORST, "in the worst case"),
+    "evasion": ("balanced_accuracy", WORST, "against valid evasions"),
+    "transfer": REPLAYED,
+    "published": REPLAYED,
+}
+"""The first of these tracks that ran on a dataset decides, by this score under this attack."""
+NO_VERDICT = {
+    "synthetic": "Synthetic data gives no verdict on real traffic.",
+    "sample": "A sample gives no verdict on the whole dataset.",
+}
+
+
+def section(tracks: dict[str, list[Scores]]) -> Iterator[Block]:
+    deciding: dict[str, Scores] = {}
+    for track in reversed(DECIDING):
+        deciding |= {scores.dataset.name: scores for scores in tracks.get(track, [])}
+    for scores in deciding.values():
+        yield Text(list(_answer(scores)), console=True)
+    if not deciding:
+        yield Text("No system was scored.", console=True)
+    elif any(DECIDING[s.track] is REPLAYED and s.attacks for s in deciding.values()):
+        yield Text(
+            "Replayed attacks flatter a defense. Only the worst-case track attacks each system "
+            "itself.",
+            console=True,
+        )
+
+
+def _answer(scores: Scores) -> Iterator[str]:
+    metric, attack, where = DECIDING[scores.track]
+    if not scores.attacks:
+        attack, where = CLEAN, "on clean rows"
+    entered = [s for s in scores.systems if s not in {*scores.variants, *REFERENCES}]
+    found = {s: scores.of(s, metric, attack) for s in entered if scores.is_ranked(s)}
+    ranked = ordered(found)
+    if not ranked:
+        yield f"On {_data(scores)}, no system has a score that can be ranked."
+        return
+    (first, top), *others = ranked.items()
+    level = [name for name, score in ranked.items() if (top - score).mean < ROUNDING]
+    won = not scores.standing and winner(ranked)
+    yield f"On {_data(scores)}, "
+    yield Bold(first) if won else listed(level)
+    verb = "wins with" if won else "scores highest, with" if others else "alone is ranked, with"
+    yield f" {'share the highest score,' if len(level) > 1 else verb}"
+    yield f" {top} {METRICS[metric]} {where}"
+    below = list(ranked)[len(level) :]
+    rivals = dict.fromkeys([*below[:1], *(name for name in below if name == UNDEFENDED)])
+    if rivals:
+        yield ": " + listed([_lead(top, ranked[name], name) for name in rivals])
+    yield "."
+    if scores.standing:
+        yield f" {NO_VERDICT[scores.standing]}"
+    elif others and len(scores.seeds) == 1:
+        yield " One seed cannot show that a lead is more than chance; run several."
+    elif close := [name for name, score in others if not top.beats(score)]:
+        seeds = len(scores.seeds)
+        yield f" No single winner: {seeds} seeds cannot separate {first} from {listed(close)}."
+    if unranked := [name for name in entered if name not in ranked]:
+        yield f" Not ranked, for missing scores or a constant answer: {listed(unranked)}."
+
+
+def _lead(top: Estimate, score: Estimate, name: str) -> str:
+    gap = replace(top - score, signed=False)
+    gap = replace(gap, digits=2) if gap.mean < 0.1 else gap
+    rival = "the undefended net" if name == UNDEFENDED else name
+    return f"{gap} points above {rival}" + (f" ({p_value(gap)})" if gap.p is not None else "")
+
+
+def _data(scores: Scores) -> str:
+    dataset, seeds = scores.dataset, len(scores.seeds)
+    facts = [
+        *([] if scores.standing or not dataset.partition else [f"{dataset.partition} partition"]),
+        *([scores.standing] if scores.standing not in ("", dataset.name) else []),
+        f"{dataset.rows_read:,} rows read",
+        f"{max(record.rows for record in scores.records):,} scored",
+        f"{seeds} seed{'s' * (seeds > 1)}",
+    ]
+    name = scores.label if scores.standing == dataset.name else dataset.name
+    return f"{name} ({', '.join(facts)})"

@@ -1,0 +1,39 @@
+"""The order of a report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+from sage_bench.report import answer, claims, provenance, transfer, views
+from sage_bench.report.blocks import Block, Heading
+from sage_bench.report.scores import Scores, by_track, declared
+from sage_bench.results import Results
+
+SECTIONS: dict[str, Callable[[list[Scores]], Iterable[Block]]] = {
+    "transfer": transfer.section,
+    "published": transfer.section,
+}
+"""For each track, a function from its scores on each dataset to its section."""
+
+
+def blocks(results: Results) -> Iterator[Block]:
+    tracks, report = by_track(results), declared(results)
+    yield Heading(f"sage-bench: {results.suite.get('name', 'results')}", level=1)
+    yield from answer.section(tracks)
+    yield from provenance.gaps(results)
+    leading = [view for view in report.views if view.lead and view.track in tracks]
+    replayed = [tracks[name] for name in transfer.ABOUT if name in tracks]
+    if leading := leading or [transfer.by_attack(track) for track in replayed[:1]]:
+        yield Heading("Scores by attack")
+    for view in leading:
+        yield from views.draw(view, tracks, report.figures)
+    for name, track in tracks.items():
+        yield from SECTIONS[name](track) if name in SECTIONS else ()
+    if others := [view for view in report.views if not view.lead and view.track in tracks]:
+        yield Heading("Experiments")
+    for view in others:
+        yield from views.draw(view, tracks, report.figures)
+    yield from claims.section(report.claims, tracks)
+    yield from provenance.datasets(results, report.figures)
+    yield from provenance.failures(results)
+    yield from provenance.reading(results)

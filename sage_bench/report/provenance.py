@@ -1,0 +1,94 @@
+"""What a run stood on and what it lacks: its datasets, its failures and its environment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sage_bench.report.blocks import Block, Cell, Code, Heading, Table, Text, listed
+from sage_bench.report.declared import Figures
+from sage_bench.report.scores import label, standing
+from sage_bench.results import DatasetInfo, Results
+
+
+def gaps(results: Results) -> Iterator[Block]:
+    """A warning, to stand beside the answer."""
+    if results.pending:
+        yield Text(f"Unfinished: the run had yet to do {listed(results.pending)}.", console=True)
+    if count := len(results.failures):
+        steps = f"{count} step{'s' * (count > 1)}"
+        yield Text(f"Incomplete: {steps} failed, so some scores are missing (n/a).", console=True)
+
+
+def failures(results: Results) -> Iterator[Block]:
+    if results.failures:
+        yield Heading("What is missing")
+        rows: list[list[Cell]] = [
+            [f.dataset, str(f.seed), f"{f.stage} {f.name}", f.error, ", ".join(f.missing)]
+            for f in results.failures
+        ]
+        note = (
+            "A system that lacks any score of an average gets no average. An attack that failed "
+            "for every system is left out of all averages."
+        )
+        columns = ["Dataset", "Seed", "Step", "Error", "Scores missing"]
+        yield Table("failures", "Steps that failed", columns, rows, note)
+
+
+def datasets(results: Results, figures: Figures) -> Iterator[Block]:
+    yield Heading("Datasets")
+    facts = {name: cited.facts for name, cited in figures.datasets.items()}
+    official = [d for d in results.datasets if d.partition and not standing(results, d)]
+    keys = list(dict.fromkeys(key for d in official for key in facts.get(d.name, {})))
+    rows: list[list[Cell]] = [
+        [
+            label(results, d),
+            d.rows_read,
+            d.official_rows or "",
+            d.features,
+            len(d.classes),
+            *(facts.get(d.name, {}).get(key, "") if d in official else "" for key in keys),
+        ]
+        for d in results.datasets
+    ]
+    columns = ["Dataset", "Rows read", "Official rows", "Features", "Classes"]
+    yield Table("datasets", "Overview", [*columns, *(f"Paper: {key}" for key in keys)], rows)
+    for dataset in results.datasets:
+        yield Heading(label(results, dataset), level=3)
+        yield from (Text(fact, bullet=True) for fact in _facts(dataset))
+
+
+def _facts(dataset: DatasetInfo) -> Iterator[str]:
+    if dataset.synthetic:
+        yield "These rows are synthetic: generated, not captured."
+    if dataset.files:
+        yield f"Files read: {', '.join(dataset.files)}."
+    count = f"Rows read: {dataset.rows_read:,}"
+    if dataset.official_rows:
+        share = 100 * dataset.rows_read / dataset.official_rows
+        count += f" of the official {dataset.official_rows:,} ({share:.3g}%)"
+    yield count + (f": the whole {dataset.partition} partition." if dataset.partition else ".")
+    yield f"Classes: {', '.join(f'{name} ({n:,})' for name, n in dataset.classes.items())}."
+    for split in dataset.splits:
+        sizes = ", ".join(f"{n:,} {part}" for part, n in split.rows.items())
+        overlap = f"{split.overlap:,} test rows have the features of a training row"
+        yield f"Split with seed {split.seed}: {sizes}; {overlap}."
+    reasons: dict[str, list[str]] = {}
+    for column, reason in dataset.dropped.items():
+        reasons.setdefault(reason, []).append(column)
+    for reason, names in reasons.items():
+        yield f"Dropped {', '.join(names)}: {reason.rstrip('.')}."
+    yield from dataset.notes
+
+
+def reading(results: Results) -> Iterator[Block]:
+    yield Heading("About this report")
+    yield Text(
+        "With several seeds, a score is their mean ± half its 95% interval (Student's t). Bold "
+        "marks a system that beats each other one there in a paired t-test at 5%. One seed, a "
+        "sample and synthetic data get no bold. The folder tables holds every table as CSV and "
+        "LaTeX."
+    )
+    environment = results.environment
+    made = f"Made by sage-bench {environment.get('sage-bench')} on {environment.get('device')}"
+    made += f", with {results.suite.get('scaling')} scaling; protocol {results.protocol[:12]}."
+    yield Text([made, *([" Command: ", Code(results.command)] if results.command else [])])

@@ -1,0 +1,180 @@
+"""Looking scores up in results, so that only like is ever averaged or compared with like."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sage_bench.errors import InputError
+from sage_bench.report.declared import Report
+from sage_bench.report.stats import Estimate, winner
+from sage_bench.results import CEILING, CLEAN, ORACLE, DatasetInfo, Part, Record, Results
+
+REFERENCES = (ORACLE, CEILING)
+CONSTANT = "constant"
+METRICS = {
+    "macro_f1": "macro-F1",
+    "eq5": "Eq. 5",
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "certified_accuracy": "certified accuracy",
+    "certified_balanced_accuracy": "certified balanced accuracy",
+    "detection_rate": "detection rate",
+    "false_alarm_rate": "false-alarm rate",
+}
+
+Condition = tuple[str, float | None, str | None]
+"""An attack, its epsilon, and the name of its budget."""
+
+
+@contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """Loading checks only the fields that all results share; a fault in the rest shows in use."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{source} is damaged: {type(error).__name__}: {error}") from error
+
+
+def field(part: Part | None, name: str) -> Any:
+    """A declared or an added field, or None."""
+    return None if part is None else (vars(part) | (part.model_extra or {})).get(name)
+
+
+def declared(results: Results) -> Report:
+    return Report(results.suite.get("report", {}), "suite: [report]")
+
+
+def entry(results: Results, kind: str, name: str) -> dict[str, Any]:
+    """The suite's entry of this name in the list `kind`."""
+    return next((e for e in results.suite.get(kind, []) if e["name"] == name), {})
+
+
+def standing(results: Results, dataset: DatasetInfo) -> str:
+    """Why these rows get no verdict: "synthetic" or "sample". Empty if they get one."""
+    if dataset.synthetic:
+        return "synthetic"
+    kept = entry(results, "datasets", dataset.name).get("max_rows") or dataset.rows_read
+    partial = dataset.partition is None and dataset.official_rows is not None
+    return "sample" if partial or kept < dataset.rows_read else ""
+
+
+def label(results: Results, dataset: DatasetInfo) -> str:
+    """A dataset's name, which always says if it is synthetic or a sample."""
+    mark = standing(results, dataset)
+    if mark == dataset.name:
+        return f"{mark} data"
+    return f"{dataset.name} ({mark})" if mark else dataset.name
+
+
+class Scores:
+    """One track's records on one dataset."""
+
+    def __init__(self, results: Results, dataset: DatasetInfo, track: str):
+        self.results, self.dataset, self.track = results, dataset, track
+        self.label, self.standing = label(results, dataset), standing(results, dataset)
+        self.settings: dict[str, Any] = results.suite.get("tracks", {}).get(track, {})
+        """The suite's `[tracks.<track>]`."""
+        here = (dataset.name, track)
+        self.records = [r for r in results.records if (r.dataset, r.track) == here]
+        self._details = {
+            (d.system, d.seed): d for d in results.details if (d.dataset, d.track) == here
+        }
+        self._records: dict[tuple[str, int, Condition], Record] = {}
+        reached: dict[Condition, set[int]] = {}
+        for record in self.records:
+            condition = (record.attack, record.eps, field(record, "budget"))
+            reached.setdefault(condition, set()).add(record.seed)
+            key = (record.system, record.seed, condition)
+            if self._records.setdefault(key, record) is not record:
+                raise InputError(
+                    f"The results score {record.system!r} twice under {record.attack!r} on "
+                    f"{dataset.name!r}, seed {record.seed}."
+                )
+        self.seeds = sorted({record.seed for record in self.records})
+        self.systems = _distinct(record.system for record in self.records)
+        self.conditions = [c for c, seeds in reached.items() if len(seeds) == len(self.seeds)]
+        """What was measured with every seed. An attack that failed with one counts with none."""
+        self.attacks = _distinct(attack for attack, _, _ in self.conditions if attack != CLEAN)
+        self.epsilons = sorted({eps for _, eps, _ in self.conditions if eps})
+        self.budgets = _distinct(budget for _, _, budget in self.conditions if budget)
+
+    @cached_property
+    def variants(self) -> set[str]:
+        """The systems of the suite's ablations, which stay out of rankings."""
+        return declared(self.results).variants
+
+    def of(
+        self,
+        system: str,
+        metric: str,
+        attack: str | None = None,
+        eps: float | None = None,
+        budget: str | None = None,
+    ) -> Estimate | None:
+        """A score by seed, averaged over whatever is not given, but never over clean rows.
+
+        None if the system lacks any of those records, so two estimates are always comparable.
+        """
+        chosen = [
+            c
+            for c in self.conditions
+            if (c[0] == attack if attack else c[0] != CLEAN)
+            and eps in (None, c[1])
+            and budget in (None, c[2])
+        ]
+        return _estimate(
+            [[field(self._records.get((system, s, c)), metric) for c in chosen] for s in self.seeds]
+        )
+
+    def detail(self, system: str, key: str, digits: int = 3) -> Estimate | None:
+        """A number from the system's details, such as its latency."""
+        found = _estimate([[field(self._details.get((system, s)), key)] for s in self.seeds])
+        return found and replace(found, scale=1, digits=digits)
+
+    def flags(self, system: str) -> list[str]:
+        """Every flag that the system raised, with any seed."""
+        own = [*self.records, *self._details.values()]
+        raised = (field(p, "flags") or [] for p in own if field(p, "system") == system)
+        return sorted({flag for flags in raised for flag in flags})
+
+    def is_ranked(self, system: str) -> bool:
+        """Reference lines are not, nor is a system that gives every row one answer."""
+        return system not in REFERENCES and CONSTANT not in self.flags(system)
+
+    def marked(self, scores: Mapping[str, Estimate | None]) -> dict[str, Estimate | None]:
+        """The scores by system, with the winner in bold if these data can name one."""
+        rivals = {name: score for name, score in scores.items() if name not in REFERENCES}
+        best = None if self.standing else winner(rivals)
+        best = best if best and self.is_ranked(best) else None
+        return {name: s and replace(s, bold=name == best) for name, s in scores.items()}
+
+
+def by_track(results: Results) -> dict[str, list[Scores]]:
+    """For each track that has records, its scores on each dataset."""
+    found = {
+        track: [Scores(results, dataset, track) for dataset in results.datasets]
+        for track in _distinct(record.track for record in results.records)
+    }
+    kept = {track: [s for s in scores if s.records] for track, scores in found.items()}
+    return {track: scores for track, scores in kept.items() if scores}
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _estimate(cells: list[list[Any]]) -> Estimate | None:
+    if not cells or not cells[0] or any(None in row for row in cells):
+        return None
+    values = np.array(cells)
+    if values.ndim != 2 or values.dtype.kind not in "if" or not np.isfinite(values).all():
+        raise InputError(f"The results hold {cells[0][0]!r:.60} among scores that must be numbers.")
+    return Estimate(values.mean(1))
