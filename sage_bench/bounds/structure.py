@@ -83,7 +83,7 @@ def read(detector: nn.Module, x: Tensor) -> list[nn.Module] | None:
 
 def _read(module: Any, x: Tensor) -> list[nn.Module]:
     kind = type(module)
-    if _altered(module):
+    if altered(module):
         raise Unreadable
     if kind is nn.Sequential:
         layers = []
@@ -111,7 +111,7 @@ def _read(module: Any, x: Tensor) -> list[nn.Module]:
         raise Unreadable from error
 
 
-def _altered(module: Any) -> bool:
+def altered(module: Any) -> bool:
     """Whether a hook, a replaced method or an unusual tensor could change what it computes."""
     if not isinstance(module, nn.Module):
         return True

@@ -3,8 +3,10 @@
 from sage_bench.tracks.published import Published
 from sage_bench.tracks.track import Track
 from sage_bench.tracks.transfer import Transfer
+from sage_bench.tracks.worst_case import WorstCase
 
 TRACKS: dict[str, type[Track]] = {
     "transfer": Transfer,
     "published": Published,
+    "worst-case": WorstCase,
 }

@@ -1,0 +1,52 @@
+"""Looking inside a detector for nets whose gradients are worth following.
+
+A part only proposes points. The whole system judges them, so a false part costs time alone.
+"""
+
+from __future__ import annotations
+
+from torch import Tensor, nn
+
+from sage_bench.detectors import scores
+from sage_bench.gradients import slope
+from sage_bench.layers import Quantise, Ramps
+from sage_bench.objectives import margin
+
+MOST_PARTS = 16
+
+
+def transparent(detector: nn.Module) -> bool:
+    """Whether it runs no code but torch's and the harness's own layers."""
+    return all(
+        type(part) in (Quantise, Ramps) or getattr(nn, type(part).__name__, None) is type(part)
+        for part in detector.modules()
+    )
+
+
+def flat_share(model: nn.Module, x: Tensor, y: Tensor) -> float:
+    """The share of rows at which the margin has no gradient."""
+    try:
+        gradient = slope(model, x, margin(y)).gradient
+    except Exception:  # code that leaves torch may raise anything when gradients are on
+        return 1.0
+    return (gradient == 0).all(1).float().mean().item()
+
+
+def parts(detector: nn.Module, x: Tensor, y: Tensor, classes: int) -> list[nn.Module]:
+    """The innermost nets within a detector that give differentiable class scores for rows `x`."""
+    if isinstance(detector, nn.Sequential) and transparent(detector):
+        return []
+    found = []
+    for child in detector.children():
+        if inner := parts(child, x, y, classes):
+            found += inner
+        elif _scores_rows(child, x, classes) and flat_share(child, x, y) < 1:
+            found.append(child)
+    return found[:MOST_PARTS]
+
+
+def _scores_rows(module: nn.Module, x: Tensor, classes: int) -> bool:
+    try:
+        return scores(module, x).shape[1] == classes
+    except Exception:  # most inner modules are not made to be given rows
+        return False
