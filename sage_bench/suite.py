@@ -39,6 +39,8 @@ class SuiteFile(Settings):
     attacks: list[Any] = Field(default=[])
     defenses: list[Any] = Field(default=[])
     selectors: list[Any] = Field(default=[])
+    add: list[Any] = Field(default=[])
+    """More defenses or selectors, entered as `--add` enters them."""
     portfolio: list[str] | None = None
     model: dict[str, Any] = Field(default={})
     tracks: dict[str, dict[str, Any]] = Field(default={})
@@ -109,9 +111,12 @@ def load(
         },
         report=Report(file.report, f"{place}: [report]", origins.get("report")),
     )
+    for i, item in enumerate(values.get("add", [])):
+        own = EntryReader(registry, origins["add"])
+        suite = _with_system(suite, item, own, f"{place}: add[{i}]")
     reader = EntryReader(registry, Path.cwd())
     for item in add:
-        suite = _with_system(suite, item, reader)
+        suite = _with_system(suite, item, reader, "--add")
     _check_names(suite, registry, place)
     _check_report(suite)
     return _on_datasets(suite, datasets, reader) if datasets else suite
@@ -158,15 +163,15 @@ def _find(name: str, folder: Path) -> Path:
     raise InputError(f"There is no suite {name!r}. {nearest_choice(name, [*shipped, *beside])}")
 
 
-def _with_system(suite: Suite, item: Any, reader: EntryReader) -> Suite:
+def _with_system(suite: Suite, item: Any, reader: EntryReader, place: str) -> Suite:
     """The suite with one more defense or selector, on every track and outside the portfolio."""
-    table = reader.table(item, "--add")
+    table = reader.table(item, place)
     name = table.get("name", table.get("use"))
     if not (isinstance(item, str) and name in [e.name for e in suite.defenses + suite.selectors]):
-        method, *others = reader.registry.find(str(table.get("use")), LISTS[2:], "--add")
+        method, *others = reader.registry.find(str(table.get("use")), LISTS[2:], place)
         if others:
-            raise InputError(f"--add: {name!r} is a defense and a selector. List it in a suite.")
-        entries: Any = [*getattr(suite, method.kind), reader.read(method.kind, table, "--add")]
+            raise InputError(f"{place}: {name!r} is a defense and a selector. List it as one.")
+        entries: Any = [*getattr(suite, method.kind), reader.read(method.kind, table, place)]
         suite = replace(suite, **{method.kind: entries})
     tracks = dict(suite.tracks)
     for key, track in tracks.items():

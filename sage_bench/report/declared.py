@@ -77,7 +77,7 @@ class Gains(Listing):
 
 
 class Curves(View):
-    """Scores over the share of labels that each selector really read."""
+    """Scores over the share of labels that each selector learnt from, and how many it read."""
 
     series: dict[str, list[str]] = Field(min_length=1)
     """For each curve, its selectors."""
@@ -106,6 +106,7 @@ class Claim(Settings):
 
 
 KINDS: dict[str, type[View]] = {
+    "datasets": Listing,
     "attacks": Scored,
     "averages": Scored,
     "gains": Gains,

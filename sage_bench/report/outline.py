@@ -34,6 +34,6 @@ def blocks(results: Results) -> Iterator[Block]:
     for view in others:
         yield from views.draw(view, tracks, report.figures)
     yield from claims.section(report.claims, tracks)
-    yield from provenance.datasets(results, report.figures)
+    yield from provenance.datasets(results)
     yield from provenance.failures(results)
     yield from provenance.reading(results)

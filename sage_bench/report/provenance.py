@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sage_bench.report.blocks import Block, Cell, Code, Heading, Table, Text, listed
-from sage_bench.report.declared import Figures
-from sage_bench.report.scores import label, standing
+from sage_bench.report.scores import label
 from sage_bench.results import DatasetInfo, Results
 
 
@@ -34,24 +33,8 @@ def failures(results: Results) -> Iterator[Block]:
         yield Table("failures", "Steps that failed", columns, rows, note)
 
 
-def datasets(results: Results, figures: Figures) -> Iterator[Block]:
+def datasets(results: Results) -> Iterator[Block]:
     yield Heading("Datasets")
-    facts = {name: cited.facts for name, cited in figures.datasets.items()}
-    official = [d for d in results.datasets if d.partition and not standing(results, d)]
-    keys = list(dict.fromkeys(key for d in official for key in facts.get(d.name, {})))
-    rows: list[list[Cell]] = [
-        [
-            label(results, d),
-            d.rows_read,
-            d.official_rows or "",
-            d.features,
-            len(d.classes),
-            *(facts.get(d.name, {}).get(key, "") if d in official else "" for key in keys),
-        ]
-        for d in results.datasets
-    ]
-    columns = ["Dataset", "Rows read", "Official rows", "Features", "Classes"]
-    yield Table("datasets", "Overview", [*columns, *(f"Paper: {key}" for key in keys)], rows)
     for dataset in results.datasets:
         yield Heading(label(results, dataset), level=3)
         yield from (Text(fact, bullet=True) for fact in _facts(dataset))
@@ -67,6 +50,7 @@ def _facts(dataset: DatasetInfo) -> Iterator[str]:
         share = 100 * dataset.rows_read / dataset.official_rows
         count += f" of the official {dataset.official_rows:,} ({share:.3g}%)"
     yield count + (f": the whole {dataset.partition} partition." if dataset.partition else ".")
+    yield f"Features: {dataset.features:,}."
     yield f"Classes: {', '.join(f'{name} ({n:,})' for name, n in dataset.classes.items())}."
     for split in dataset.splits:
         sizes = ", ".join(f"{n:,} {part}" for part, n in split.rows.items())

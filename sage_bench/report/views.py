@@ -80,6 +80,20 @@ class Drawing:
         return f"{METRICS[self.view.metric]} (%)"
 
 
+def _datasets(drawing: Drawing, view: Listing) -> Iterator[Block]:
+    facts = [paper.facts if (paper := drawing.cited(s)) else {} for s in drawing.track]
+    keys = list(dict.fromkeys(key for known in facts for key in known))
+    rows: list[list[Cell]] = []
+    for scores, known in zip(drawing.track, facts, strict=True):
+        data = scores.dataset
+        ours: list[Cell] = [data.rows_read, data.official_rows or "", data.features]
+        read = [scores.label, data.partition or "", *ours, len(data.classes)]
+        rows.append([*read, *(known.get(key, "") for key in keys)])
+    columns = ["Dataset", "Partition", "Rows read", "Official rows", "Features", "Classes"]
+    columns += [f"Paper's {key}" for key in keys]
+    yield Table(view.title.partition(":")[0], view.title, columns, rows, view.note, 1, view.lead)
+
+
 def _paper(paper: Cited, scores: Scores, system: str, attack: str | None) -> Cell:
     """A published average stands only beside an average over the same attacks."""
     covered = {name for row in paper.scores.values() for name in row} - {CLEAN, AVERAGE}
@@ -229,6 +243,7 @@ def _labels(drawing: Drawing, view: Curves) -> Iterator[Block]:
 
 
 KINDS: dict[str, Callable[[Drawing, Any], Iterator[Block]]] = {
+    "datasets": _datasets,
     "attacks": _attacks,
     "averages": _averages,
     "gains": _gains,
