@@ -97,7 +97,9 @@ def peers(name: str, case: Case, batch: int) -> dict[str, Peer]:
         }
     if name == "zoo":
         probes = {"nb_parallel": own.coordinates, "variable_h": own.probe, "batch_size": 1}
-        return {"ART": from_art(art.ZooAttack, learning_rate=eps / 10, **probes, **loop)}
+        model.set_params(clip_values=None)  # it would clamp the change, so no column could fall
+        rates = {"learning_rate": eps / 10, "initial_const": 1e3}
+        return {"ART": from_art(art.ZooAttack, **rates, **probes, **loop)}
     if name == "apgd":
         start = {"eps": eps, "eps_step": 2 * eps, "nb_random_init": 1}
         return {
@@ -209,5 +211,7 @@ def main() -> None:
     compare(case("Ten classes", 16_384, many_classes=True))
     compare(replace(paper, title="100 rows", x=paper.x[:100], y=paper.y[:100]))
     again = torch.arange(1_000_000) % len(paper.x)
-    compare(replace(paper, title="1,000,000 rows, by repetition", x=paper.x[again], y=paper.y[again]))
+    compare(
+        replace(paper, title="1,000,000 rows, by repetition", x=paper.x[again], y=paper.y[again])
+    )
     profile([paper, wide])

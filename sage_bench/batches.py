@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -58,7 +59,7 @@ def spread(
     once: bool = False,
     whole: bool = False,
 ) -> list[T]:
-    """What `work` gives for each batch.
+    """What `work` gives for each batch, with the detector in eval mode.
 
     Code that we cannot see into may hold state for each row, or draw random numbers, so only a
     plain net with a built-in objective is cut into batches, and then only unless `whole`.
@@ -80,6 +81,9 @@ def spread(
             generator = None if seed is None else torch.Generator().manual_seed(seed)
             return work(Ground(net, own, point, lo, hi, frozen, net.base(frozen), index, generator))
 
+    if layers is None:
+        with _evaluating(detector):
+            return [batch(slice(None), None)]
     threads = torch.get_num_threads()
     if not shared or threads == 1:
         return list(map(batch, cuts, seeds))
@@ -87,6 +91,20 @@ def spread(
         return list(_pool(threads, os.getpid()).map(batch, cuts, seeds))
     finally:
         torch.set_num_threads(threads)  # a new worker also changed the default for later threads
+
+
+@contextmanager
+def _evaluating(detector: object) -> Iterator[None]:
+    """Eval mode, after which each part gets its own mode back."""
+    parts = detector.modules() if isinstance(detector, nn.Module) else []
+    training = [part for part in parts if part.training]
+    for part in training:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
 
 
 @cache

@@ -1,7 +1,5 @@
 """Gradients with respect to rows, shared by attacks and adversarial training."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -51,18 +49,4 @@ def ascend(
             size = size.expand(len(start), -1 if size.ndim else 1)[ground.index].T[: len(ground.x)]
         return ground.climb(ground.x, steps, size)
 
-    with _evaluating(detector):
-        return sweep(detector, start, objective, box, work, once=steps == 1)
-
-
-@contextmanager
-def _evaluating(detector: nn.Module) -> Iterator[None]:
-    """Like `eval()`, but quicker, and each part gets its own mode back."""
-    training = [part for part in detector.modules() if part.training]
-    for part in training:
-        vars(part)["training"] = False
-    try:
-        yield
-    finally:
-        for part in training:
-            vars(part)["training"] = True
+    return sweep(detector, start, objective, box, work, once=steps == 1)

@@ -38,7 +38,7 @@ class Nesterov(Stepped):
         point, size, keeper = ground.x, self.stride(threat.eps), sb.Keeper(ground)
         momentum, free = torch.zeros_like(point), threat.mutable[: len(point), None].to(point)
         for _ in range(self.steps):
-            way = direction(point, point.add(momentum, alpha=size * self.decay)).mul_(free)
+            way = direction(point, point.add(momentum, alpha=size * self.decay)) * free
             mean = way.abs().sum(0).div_(len(threat.mutable)).clamp_(min=1e-30)
             momentum = way.div_(mean).add_(momentum, alpha=self.decay)
             point = ground.step(point, momentum.sign(), size)
