@@ -4,6 +4,10 @@ from .batches import sweep as sweep
 from .bounds.intervals import interval_margins as interval_margins
 from .bounds.proof import certify as certify
 from .bounds.proof import proven_radius as proven_radius
+from .constraints.declaration import Constraints as Constraints
+from .constraints.declaration import Control as Control
+from .constraints.rulebook import check_constraints as check_constraints
+from .constraints.rulebook import fit_constraints as fit_constraints
 from .contracts import Attack as Attack
 from .contracts import Dataset as Dataset
 from .contracts import Defense as Defense

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sage_bench.constraints.declaration import Constraints, citing
+from sage_bench.constraints.rulebook import Rulebook
 from sage_bench.data.layout import MAX_COLUMNS
 from sage_bench.errors import InputError, nearest_choice
 
@@ -40,6 +42,8 @@ class Table:
     synthetic: bool = False
     notes: Sequence[str] = ()
     """What the reader of a report should know, such as cells that were read as missing."""
+    constraints: Constraints | None = None
+    """What valid traffic is and what its sender controls. The `evasion` track needs them."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class Labelled:
     classes: list[str]
     """The benign class comes first, the rest in order of name."""
     benign: int | None
+    rulebook: Rulebook | None = None
 
     def describe(self) -> dict[str, Any]:
         """This table's entry in `results.json`."""
@@ -95,4 +100,6 @@ def label(table: Table) -> Labelled:
     features = [c for c in frame if c not in {table.label, table.attack_type, *table.drop}]
     if not 1 <= len(features) <= MAX_COLUMNS:
         raise InputError(f"{len(features):,} feature columns are left; use 1 to {MAX_COLUMNS:,}.")
-    return Labelled(table, features, y, classes, None if table.benign is None else 0)
+    with citing("constraints"):
+        book = Rulebook.of(table.constraints, frame) if table.constraints else None
+    return Labelled(table, features, y, classes, None if table.benign is None else 0, book)

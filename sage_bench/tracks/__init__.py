@@ -1,5 +1,6 @@
 """The evaluation protocols, by the name that a suite's `[tracks]` gives them."""
 
+from sage_bench.tracks.evasion import Evasion
 from sage_bench.tracks.published import Published
 from sage_bench.tracks.track import Track
 from sage_bench.tracks.transfer import Transfer
@@ -9,4 +10,5 @@ TRACKS: dict[str, type[Track]] = {
     "transfer": Transfer,
     "published": Published,
     "worst-case": WorstCase,
+    "evasion": Evasion,
 }

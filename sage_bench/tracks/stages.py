@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from sage_bench import detectors, outcomes, threat
+from sage_bench.constraints.checker import shares
 from sage_bench.contracts import Attack, Dataset, Defense, Selector, Strategy
 from sage_bench.data.split import SHARES, Split, stratified_sample
 from sage_bench.data.table import Labelled, Table, label
@@ -83,7 +84,11 @@ def describe_table(data: Labelled) -> dict[str, Any]:
         if pd.api.types.is_numeric_dtype(column):
             column = column.astype(np.float64)
         content.update(pd.util.hash_pandas_object(column, index=False).to_numpy().tobytes())
-    return data.describe() | {"digest": content.hexdigest()}
+    described = data.describe() | {"digest": content.hexdigest()}
+    if (stated := data.table.constraints) and data.rulebook:
+        described["constraints"] = stated.model_dump(mode="json")
+        described["relations"] = shares(stated, data.rulebook, data.table.frame)
+    return described
 
 
 def describe_split(split: Split) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import sage_bench as sb
+from sage_builtin.datasets.constraints.edge_iiotset import constraints
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Edition, Official
 
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ class EdgeIiotset(Official):
         "(https://doi.org/10.21227/mbc1-1h68) or https://www.kaggle.com/datasets/"
         "mohamedamineferrag/edgeiiotset-cyber-security-dataset-of-iot-iiot"
     )
+    constraints = staticmethod(constraints)
     editions = (DNN, ML, CAPTURES)
     kind = "Attack_type"
     categories = (*ONE_HOT, *ADDRESSES, *CONTENT, "frame.time")

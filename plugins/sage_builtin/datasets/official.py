@@ -51,6 +51,8 @@ class Official(sb.Dataset):
 
     editions: ClassVar[Sequence[Edition]]
     """The first of these that is present is read."""
+    constraints: ClassVar[staticmethod]
+    """Gives what valid traffic is in this dataset, and what its sender controls."""
     kind: ClassVar[str]
     """The column of attack types."""
     drops: ClassVar[Mapping[str, str]]
@@ -107,6 +109,7 @@ class Official(sb.Dataset):
             files=[file.name for file in chosen],
             official_rows=edition.official_rows if len(frame) <= edition.official_rows else None,
             partition=next((name for name, part in edition.parts.items() if part == counts), None),
+            constraints=sb.fit_constraints(self.constraints(), frame, notes),
             notes=notes,
         )
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field, NonNegativeInt
 
 import sage_bench as sb
+from sage_builtin.datasets.constraints.synthetic import constraints
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,6 +47,7 @@ class Synthetic(sb.Dataset):
             benign="normal",
             attack_type="kind",
             synthetic=True,
+            constraints=constraints(),
         )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, ClassVar
 
 import sage_bench as sb
+from sage_builtin.datasets.constraints.unsw_nb15 import constraints
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Edition, Official, Target
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ class UnswNb15(Official):
             "734fe6642edf758f7c94d7d9149426b49d202fe8e7bf0bef47392489c3c0a559",
         ),
     )
+    constraints = staticmethod(constraints)
     editions = (PARTITIONS, RAW)
     kind = "attack_cat"
     categories = ("proto", "service", "state", "srcip", "dstip")

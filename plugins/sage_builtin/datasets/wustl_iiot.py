@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import sage_bench as sb
+from sage_builtin.datasets.constraints.wustl_iiot import constraints
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Edition, Official
 
 FLOWS = Edition(
@@ -31,6 +32,7 @@ class WustlIiot(Official):
             "d80ef62029ff8a494061668c3b47f69ddce1fdd7784dae7ca9bd3f3c58d0763b",
         ),
     )
+    constraints = staticmethod(constraints)
     editions = (FLOWS,)
     kind = "Traffic"
     categories = ("Proto", "StartTime", "LastTime", "SrcAddr", "DstAddr")

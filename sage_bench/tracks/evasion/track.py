@@ -1,0 +1,130 @@
+"""The track's plan, and its scoring: only rows that the checker accepts are shown to a system."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import PositiveInt
+from torch import nn
+
+from sage_bench import metrics
+from sage_bench.constraints.checker import faults
+from sage_bench.engine.steps import Step
+from sage_bench.errors import MethodError
+from sage_bench.results import CLEAN, UNDEFENDED, WORST
+from sage_bench.tracks.evasion.scene import Attempts, Scene, attempt, stage
+from sage_bench.tracks.evasion.search import STAGES
+from sage_bench.tracks.track import Finding, Track
+
+if TYPE_CHECKING:
+    from sage_bench.tracks.bench import Bench
+
+FILE = "evading-rows.csv"
+ADDED = ("dataset", "seed", "system", "attack", "budget", "source_row")
+
+
+class Evasion(Track):
+    max_rows: PositiveInt | None = 10_000
+    """Score on a stratified sample of the test rows, benign ones included."""
+    queries: PositiveInt = 400
+    """The most tries of the gradient-free search, for each row and level."""
+    save_rows: bool = False
+    """Write the rows that pass to `evading-rows.csv`."""
+
+    def plan(self, bench: Bench) -> Iterator[tuple[str, Step]]:
+        scene = bench.step(
+            "load",
+            "constraints",
+            stage,
+            data=bench.table,
+            split=bench.split,
+            rows=bench.rows(["test"], self.max_rows),
+            required=len(bench.suite.tracks) == len(bench.suite.datasets) == 1,
+        )
+        yield UNDEFENDED, bench.step("evaluate", UNDEFENDED, survey, scene=scene)
+        searched: dict[str, Step] = {}
+        for system, detector in bench.systems(self).items():
+            sources = [UNDEFENDED, *([] if system in bench.defenses else bench.portfolio)]
+            earlier = [searched[name] for name in dict.fromkeys(sources) if name in searched]
+            given: Any = {"detector": detector, "scene": scene}
+            searched[system] = bench.step(
+                "attack", system, attempt, cost=5, queries=self.queries, earlier=earlier, **given
+            )
+            given |= {"attempts": searched[system], "save_rows": self.save_rows}
+            yield system, bench.step("evaluate", system, score, cost=0.3, **given)
+
+
+def survey(scene: Scene | str) -> Finding:
+    if isinstance(scene, str):
+        return Finding(details={"skipped": scene})
+    return Finding(details={"levels": scene.book.levels, "controlled": list(scene.book.levers)})
+
+
+def score(
+    detector: nn.Module, scene: Scene | str, attempts: Attempts | None, save_rows: bool
+) -> Finding:
+    if isinstance(scene, str) or attempts is None:
+        return Finding()
+    judge, real, x = scene.judge(detector), scene.frame, scene.malicious.x
+    clean = judge.answers(torch.cat([scene.harmless.x, x])).cpu().numpy()
+    found = Finding(details={"queries": attempts.queries, "random": judge.random})
+    found.records.append({"attack": CLEAN, "eps": 0.0} | _scores(scene, clean))
+    room, saved = scene.room(-1, torch.arange(len(real))), []
+    for level, budget in enumerate(scene.book.levels):
+        rows = room.frame(real, attempts.points[level][:, scene.twin])
+        if (broken := faults(scene.book, real, rows, level).any()).any():
+            raise MethodError(f"The search gave a row that breaks {broken.idxmax()!r}.")
+        answers = judge.answers(torch.from_numpy(scene.space.encode(rows)).to(x)).cpu().numpy()
+        passing = (answers == scene.benign).mean(0) >= 0.5
+        stages = attempts.stages[level, scene.twin].numpy()
+        found.records.append(
+            {"attack": WORST, "eps": None, "budget": budget}
+            | _scores(scene, np.hstack([clean[:, : len(scene.harmless)], answers]))
+            | _changes(scene, rows, passing, stages)
+        )
+        saved.append(_table(scene, rows, stages, budget)[passing])
+    if save_rows:
+        found.tables[FILE] = pd.concat(saved, ignore_index=True)
+    return found
+
+
+def _scores(scene: Scene, answers: np.ndarray) -> dict[str, Any]:
+    """From each draw's answers to the benign and then the malicious rows."""
+    y = torch.cat([scene.harmless.y, scene.malicious.y]).cpu().numpy()
+    matrix = metrics.confusion(np.tile(y, len(answers)), answers.ravel(), len(scene.classes))
+    scores = metrics.summarise(matrix, scene.benign)
+    if len(answers) > 1:
+        scores |= {"rows": len(y), "confusion": (matrix / len(answers)).tolist()}
+    caught = pd.Series((answers[:, len(scene.harmless) :] != scene.benign).mean(0)).groupby(
+        scene.kinds
+    )
+    by_class = {kind: {"rows": len(part), "detection_rate": part.mean()} for kind, part in caught}
+    return scores | {"malicious_rows": len(scene.malicious), "by_class": by_class}
+
+
+def _changes(
+    scene: Scene, rows: pd.DataFrame, passing: np.ndarray, stages: np.ndarray
+) -> dict[str, Any]:
+    """How many rows pass only because they were changed, and of those, how many changed what."""
+    levers = list(scene.book.levers)
+    changed = (rows[levers].astype(float) - scene.frame[levers].astype(float)).abs() > 0
+    evading = passing & changed.any(axis=1).to_numpy()
+    return {
+        "evasions": int(evading.sum()),
+        "changed": {name: int(count) for name, count in changed[evading].sum().items()},
+        "found_by": {s: int((stages[evading] == i).sum()) for i, s in enumerate(STAGES) if i},
+    }
+
+
+def _table(scene: Scene, rows: pd.DataFrame, stages: np.ndarray, budget: str) -> pd.DataFrame:
+    """Whole numbers are written as such, and the dataset keeps any column named like ours."""
+    numbers = rows.select_dtypes("floating")
+    whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53) | numbers.isna()).all()
+    table = rows.astype(dict.fromkeys(whole.index[whole], "Int64"))
+    table = table.rename(columns={name: f"{name} (as read)" for name in ADDED})
+    source = scene.malicious.source.cpu().numpy()
+    return table.assign(attack=np.array(STAGES)[stages], budget=budget, source_row=source)
