@@ -59,3 +59,4 @@ from .threat import attack as attack
 from .training import Loss as Loss
 from .training import Model as Model
 from .training import Task as Task
+from .training import plain_loss as plain_loss

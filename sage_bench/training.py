@@ -78,7 +78,7 @@ class Task:
     def baseline(self) -> nn.Module:
         """The trained undefended net. It is this task's own copy, free to change."""
         if self.undefended is None:
-            self.undefended = self.fit(self.new_model())
+            self.undefended = self.fit(self.new_model(), static=True)
         return self.undefended
 
     def threat(self, eps: float) -> Threat:

@@ -6,6 +6,7 @@ import torch
 
 import sage_bench as sb
 from sage_builtin.defenses import sage_defenses
+from sage_builtin.defenses.common import Trained
 
 NETS = [name for name in sage_defenses() if name not in ("gradient-boosting", "forest", "model")]
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
@@ -21,4 +22,4 @@ def test_it_learns_and_survives_pickling(name, device, make_task):
     assert not detector.training
     assert (sb.predict(detector, x) == y).float().mean() > 0.8
     proven = sb.certify(detector, task.threat(0.001).box(x), y)
-    assert proven is None if name == "gaussian-noise" else proven.float().mean() > 0.75
+    assert proven.float().mean() > 0.75

@@ -159,6 +159,17 @@ def test_distillation_only_hides_gradients(make_task):
     assert robust_accuracy(cooled, task, 1, textbook) < 0.2
 
 
+def test_a_cool_teacher_gives_the_usual_distillation_loss(make_task):
+    task, nets = make_task(), [nn.Linear(12, 3), nn.Sequential(nn.Linear(12, 3))]
+    task.new_model = lambda hidden, order=iter(nets): next(order)
+    defense = make("distillation", temperature=4, teacher_temperature=1, hard_weight=0.5)
+    (student, loss), x, y = loss_of(defense, task), task.train.x, task.train.y
+    soft = kl_div(
+        (student(x) / 4).log_softmax(1), (nets[0](x) / 4).softmax(1), reduction="batchmean"
+    )
+    torch.testing.assert_close(loss(student, x, y), 16 * soft + 0.5 * cross_entropy(student(x), y))
+
+
 def test_rslad_reads_no_label_and_leaves_its_teacher_alone(make_task):
     task = make_task(epochs=2)
     before = copy.deepcopy(task.baseline.state_dict())

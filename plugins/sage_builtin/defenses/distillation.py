@@ -22,21 +22,19 @@ class Distillation(Trained):
     """The weight of the student's cross-entropy on the true labels, at its deployed scores."""
 
     def fit(self, task: sb.Task) -> nn.Module:
-        # Each net learns its scores over its temperature, and is scaled up afterwards: the same
-        # loss, without the epochs that Adam would spend on growing the weights a hundredfold.
-        teacher = self.train(
-            task, task.new_model(self.hidden), lambda model, x, y: cross_entropy(model(x), y)
-        ).requires_grad_(False)
-        softening = (self.teacher_temperature or self.temperature) / self.temperature
+        # Both nets learn their scores over the teacher's temperature, and the student is scaled up
+        # afterwards: the same losses, without the epochs that Adam would spend growing the weights.
+        scale = self.teacher_temperature or self.temperature
+        softening = scale / self.temperature
+        teacher = self.train(task, task.new_model(self.hidden), sb.plain_loss).requires_grad_(False)
 
         def loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
             scores = model(x)
-            soft = sb.divergence(softening * teacher(x))(scores).mean()
-            hard = cross_entropy(scores * self.temperature, y)
-            return soft / softening**2 + self.hard_weight * hard
+            soft = sb.divergence(softening * teacher(x))(softening * scores).mean()
+            return soft / softening**2 + self.hard_weight * cross_entropy(scale * scores, y)
 
         student = self.train(task, task.new_model(self.hidden), loss)
         with torch.no_grad():
             for weight in student[-1].parameters():
-                weight *= self.temperature
+                weight *= scale
         return student

@@ -1,7 +1,6 @@
 import torch
 from pydantic import Field, PositiveFloat
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 import sage_bench as sb
 from sage_builtin.defenses.common import Trained
@@ -26,4 +25,4 @@ class FeatureSqueezing(Trained):
             span = torch.where(lower < upper, upper - lower, 1)
             squeeze = sb.Quantise(span / (2**self.bits - 1), lower, lower, upper)
         model = nn.Sequential(squeeze, *task.new_model(self.hidden))
-        return self.train(task, model, lambda model, x, y: cross_entropy(model(x), y))
+        return self.train(task, model, sb.plain_loss)
