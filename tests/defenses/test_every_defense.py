@@ -8,7 +8,7 @@ import sage_bench as sb
 from sage_builtin.defenses import sage_defenses
 from sage_builtin.defenses.common import Trained
 
-NETS = [name for name in sage_defenses() if name not in ("gradient-boosting", "forest", "model")]
+NETS = [name for name, kind in sage_defenses().items() if issubclass(kind, Trained)]
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 

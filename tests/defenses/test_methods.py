@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -161,7 +162,7 @@ def test_distillation_only_hides_gradients(make_task):
 
 def test_a_cool_teacher_gives_the_usual_distillation_loss(make_task):
     task, nets = make_task(), [nn.Linear(12, 3), nn.Sequential(nn.Linear(12, 3))]
-    task.new_model = lambda hidden, order=iter(nets): next(order)
+    task.new_model = Mock(side_effect=nets)
     defense = make("distillation", temperature=4, teacher_temperature=1, hard_weight=0.5)
     (student, loss), x, y = loss_of(defense, task), task.train.x, task.train.y
     soft = kl_div(
