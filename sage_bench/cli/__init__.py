@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sage_bench.cli import authoring, cache, data, listing, report, run, terminal
+from sage_bench.cli import authoring, cache, data, init, listing, report, run, terminal
 
 app = typer.Typer(
     help="Find out which defense holds against adversarial network traffic.",
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(init.init)
 app.command()(run.run)
 app.command()(report.report)
 app.command("list")(listing.list_methods)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from sage_bench.data.table import MAX_CLASSES, class_count_error
 from sage_bench.errors import InputError, nearest_choice
 
 BENIGN = {"benign", "normal", "legitimate", "legit", "clean", "benigntraffic", "normal traffic"}
@@ -26,6 +27,8 @@ def tidy_classes(
     class `unlabelled`, or else stays missing.
     """
     labels = labels.astype("category")
+    if len(labels.cat.categories) > 2 * MAX_CLASSES:  # too many, however they are spelt
+        raise class_count_error(str(labels.name), len(labels.cat.categories))
     spelling = {_key(old): new for old, new in (rename or {}).items()}
     for name in (
         labels.value_counts().sort_index().sort_values(ascending=False, kind="stable").index

@@ -75,6 +75,12 @@ class Labelled:
         }
 
 
+def class_count_error(column: str, count: int) -> InputError:
+    return InputError(
+        f"column {column!r} has {count:,} distinct values; a label needs 2 to {MAX_CLASSES:,}."
+    )
+
+
 def label(table: Table) -> Labelled:
     """Check a table and number its classes. No row is dropped."""
     frame = table.frame
@@ -88,10 +94,7 @@ def label(table: Table) -> Labelled:
         )
     names = [str(name) for name in labels.cat.categories]
     if not 2 <= len(names) <= MAX_CLASSES:
-        raise InputError(
-            f"column {table.label!r} has {len(names)} distinct values; a label needs 2 to "
-            f"{MAX_CLASSES:,} classes."
-        )
+        raise class_count_error(table.label, len(names))
     if table.benign is not None and table.benign not in names:
         hint = nearest_choice(table.benign, names)
         raise InputError(f"no row has the benign class {table.benign!r}. {hint}")

@@ -91,12 +91,14 @@ class EdgeIiotset(Official):
 
     def tidy(self, frame: pd.DataFrame) -> list[str]:
         """An absent field is zero, spelt one way: the files' spellings tell the class."""
+        import pandas as pd
+
         impossible = 0
         for name in frame.columns.drop(self.kind):
             column = frame[name]
             if name in ONE_HOT:
-                zeros = {value: "0" for value in column.cat.categories if _is_zero(value)}
-                frame[name] = sb.tidy_classes(column, zeros, unlabelled="0")
+                values = ["0" if _is_zero(value) else value for value in column.cat.categories]
+                frame[name] = pd.Categorical([*values, "0"]).take(column.cat.codes.to_numpy())
             elif name in FLAGS and (wrong := (column != 0) & (column != 1)).any():
                 impossible += int(wrong.sum())
                 frame[name] = column.mask(wrong, 0)

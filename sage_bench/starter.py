@@ -1,0 +1,111 @@
+"""A first suite for a user's own file. The shipped template names its methods."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from sage_bench.data import leaks
+from sage_bench.data.read import MixedColumns
+from sage_bench.data.table import Labelled, label
+from sage_bench.entries import EntryReader
+from sage_bench.registry import Registry
+from sage_bench.suite import SHIPPED
+
+
+@dataclass(frozen=True)
+class Starter:
+    text: str
+    data: Labelled
+    """The file as the suite will read it."""
+
+
+def draft(settings: dict[str, Any], out: Path) -> Starter:
+    """Read the dataset that `settings` describe, and word a suite for it that belongs at `out`."""
+    template = _template()
+    use = "".join(template.blocks["use"](template.new_context()))
+    reader = EntryReader(Registry(), Path.cwd())
+    given = {"use": use} | settings
+    mixed: dict[str, Any] = {}
+    try:
+        dataset = reader.read("datasets", given, "init").build()
+        data = label(dataset.load(Path()))
+    except MixedColumns as error:
+        mixed = error.mixed
+        for name, mixture in mixed.items():
+            key = "numbers" if mixture.numeric else "categories"
+            given[key] = [*given.get(key, []), name]
+        dataset = reader.read("datasets", given, "init").build()
+        data = label(dataset.load(Path()))
+    table = data.table
+    types: dict[str, dict[str, str]] = {"numbers": {}, "categories": {}}
+    for name in data.features:
+        column = table.frame[name]
+        remark = f"holds numbers and words, first {mixed[name].word}" if name in mixed else ""
+        key = "numbers" if pd.api.types.is_numeric_dtype(column) else "categories"
+        types[key][name] = remark or _remark(column)
+    listed = {"benign", "drop", "auto_drop", *types}
+    values = {key: getattr(dataset, key, settings[key]) for key in settings if key not in listed}
+    text = template.render(
+        out=out,
+        name=out.stem,
+        settings={key: _portable(value, out.parent) for key, value in values.items()},
+        rows=len(data.y),
+        classes=data.describe()["classes"],
+        benign=table.benign,
+        drop=table.drop,
+        types=types,
+        clock=next((n for n, why in table.drop.items() if why.startswith(leaks.CLOCK)), None),
+        address=next((n for n, why in table.drop.items() if why == leaks.ADDRESS), None),
+    )
+    return Starter(text, data)
+
+
+def _remark(column: pd.Series) -> str:
+    distinct, gaps = column.nunique(), column.isna().sum()
+    if distinct < 2:
+        return "constant" if distinct else "empty"
+    remarks = [f"{distinct:,} values"] * (column.dtype == "category")
+    return ", ".join(remarks + [f"{gaps:,} missing"] * bool(gaps))
+
+
+def _portable(value: Any, folder: Path) -> Any:
+    """A path relative to the suite's folder, unless it lies far from there."""
+    if isinstance(value, list):
+        return [_portable(item, folder) for item in value]
+    if not isinstance(value, Path):
+        return value
+    path, folder = value.parent.resolve() / value.name, folder.resolve()
+    near = path.is_relative_to(folder.parent) and len(folder.parts) > 2
+    return Path(os.path.relpath(path, folder) if near else path).as_posix()
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(SHIPPED),
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        finalize=_one_line,
+    )
+    environment.filters |= {"toml": _toml, "count": "{:,}".format}
+    return environment.get_template("starter.toml.jinja")
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{_toml(k)} = {_toml(v)}' for k, v in value.items())} }}"
+    if not isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False)
+    return f"[{', '.join(map(_toml, value))}]"
+
+
+def _one_line(value: Any) -> str:
+    """Control characters as escapes, so that no text can end a comment or a string."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", str(value))
