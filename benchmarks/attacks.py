@@ -24,10 +24,10 @@ from sage_builtin.attacks import sage_attacks
 SPAN = 10
 EPSILONS = (0.01, 0.1, 0.2, 0.3)
 GRID = ("fgsm", "bim", "pgd", "apgd", "deepfool", "sini-fgsm", "vni-fgsm")
-SHORT = {"pgd": {"steps": 10}, "apgd": {"steps": 10}, "vni-fgsm": {"samples": 5}}
-"""torchattacks' own defaults, which the repeats use to save time."""
+SHORT = {name: {"steps": 10} for name in ("pgd", "apgd", "zoo")} | {"vni-fgsm": {"samples": 5}}
+"""The peers' own defaults, which the repeats use to save time."""
 BATCHES = (256, 1024, 4096, 16_384)
-PATIENCE = 1.5
+PATIENCE = 3.0
 """A peer's batch stops growing once the next one would take more seconds than this."""
 
 Peer = Callable[[Tensor, Tensor], Tensor]
@@ -135,14 +135,14 @@ def fastest_peer(name: str, case: Case) -> tuple[str, Run]:
     """The faster library, at its best batch size."""
     runs = []
     for library in peers(name, case, 1):
-        for batch in [10] if name == "zoo" else BATCHES:
+        for batch in [32] if name == "zoo" else BATCHES:
             runs.append((library, run := time_peer(name, case, library, batch)))
-            if batch >= len(case.x) or 4 * batch * run.seconds > 2 * PATIENCE:
+            if batch >= len(case.x) or 4 * batch * run.seconds > PATIENCE:
                 break
     return min(runs, key=lambda pair: pair[1].seconds)
 
 
-def compare(case: Case, names: tuple[str, ...] = GRID) -> dict[str, tuple[str, int]]:
+def compare(case: Case, names: tuple[str, ...] = (*GRID, "zoo")) -> dict[str, tuple[str, int]]:
     """Show one table. Gives the best library and batch size for each attack."""
     lines, best = [], {}
     for name in names:
@@ -153,9 +153,10 @@ def compare(case: Case, names: tuple[str, ...] = GRID) -> dict[str, tuple[str, i
         ratio = f"{peer.seconds / ours.seconds:.1f}x"
         lines.append([name, library, f"{batch:,}", *speeds, ratio, *rates])
     columns = ["Attack", "Faster peer", "Its batch", "Our rows/s", "Its rows/s", "Ratio"]
+    steps = "the peers' default steps" if case.short else "our default steps"
     note = (
-        f"Epsilon 0.1, {'10 steps and 5 samples' if case.short else 'our default steps'}. We take "
-        f"{len(case.x):,} rows; a peer is timed on one batch, and success is compared on that batch."
+        f"Epsilon 0.1, {steps}. We take "
+        f"{len(case.x):,} rows. A peer is timed on one batch, where success is compared."
     )
     common.show(case.title, [*columns, "Our success", "Its success"], lines, note)
     return best
@@ -206,12 +207,11 @@ def main() -> None:
     paper = case("The paper's net on UNSW-NB15", 16_384)
     wide = case("A wide net, 512-256-128", 2048, hidden=[512, 256, 128], epochs=2)
     full = replace(paper, short=False)
-    grid(full, compare(full, (*GRID, "zoo")))
+    grid(full, compare(full))
     compare(wide)
     compare(case("Ten classes", 16_384, many_classes=True))
     compare(replace(paper, title="100 rows", x=paper.x[:100], y=paper.y[:100]))
     again = torch.arange(1_000_000) % len(paper.x)
-    compare(
-        replace(paper, title="1,000,000 rows, by repetition", x=paper.x[again], y=paper.y[again])
-    )
+    million = Case("1,000,000 rows, by repetition", paper.net, paper.x[again], paper.y[again])
+    compare(million, GRID)
     profile([paper, wide])

@@ -60,10 +60,10 @@ def adaptive_ascend(
     """Raise `objective` inside `box`, halving a row's step whenever its progress stalls.
 
     `step_size` is the first step, usually twice epsilon. With `y`, a misclassified point beats any
-    other, and `drop` stops work on a row soon after its first. `penalty(x)`, `(n,)` and 0 for a valid
-    row, is taken off the loss, and only a valid row counts as broken. `repair(x)` follows each
-    step. Both may be given any subset of the rows. `rewind` goes back to a row's highest loss when
-    its step is halved.
+    other, and `drop` stops work on a row soon after its first. `penalty(x)`, `(n,)` and 0 for a
+    valid row, is taken off the loss, and only a valid row counts as broken. `repair(x)` follows
+    each step. Both may be given any subset of the rows. `rewind` goes back to a row's highest loss
+    when its step is halved.
     """
 
     def work(ground: Ground) -> Best:

@@ -68,7 +68,7 @@ class ArtDefense(Trained):
         kind, given = self.find()
         rows = torch.linspace(0, 1, 36).view(4, 9)
         with foreign.trying(kind):
-            layer = Filter(kind, given, np.float32([[0] * 9, [1] * 9]), 4)
+            layer = Filter(kind, given, np.array([[0] * 9, [1] * 9], np.float32), 4)
             layer.process(rows, np.eye(4, dtype=np.float32))
             if layer.preprocessor.apply_predict:
                 layer(rows)
