@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sage_bench.cli import authoring, cache, data, init, listing, report, run, terminal
+from sage_bench.cli import authoring, cache, data, init, leaderboard, listing, report, run, terminal
 
 app = typer.Typer(
     help="Find out which defense holds against adversarial network traffic.",
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command()(init.init)
 app.command()(run.run)
 app.command()(report.report)
+app.command()(leaderboard.leaderboard)
 app.command("list")(listing.list_methods)
 app.add_typer(data.app, name="data")
 app.command()(authoring.new_plugin)

@@ -77,14 +77,16 @@ def label(results: Results, dataset: DatasetInfo) -> str:
 class Scores:
     """One track's records on one dataset."""
 
-    def __init__(self, results: Results, dataset: DatasetInfo, track: str):
+    def __init__(
+        self, results: Results, dataset: DatasetInfo, track: str, seeds: Iterable[int] = ()
+    ):
         self.results, self.dataset, self.track = results, dataset, track
         self.label, self.standing = label(results, dataset), standing(results, dataset)
         self.settings: dict[str, Any] = results.suite.get("tracks", {}).get(track, {})
         """The suite's `[tracks.<track>]`."""
         here = (dataset.name, track)
         self.records = [r for r in results.records if (r.dataset, r.track) == here]
-        self._details = {
+        self.details = {
             (d.system, d.seed): d for d in results.details if (d.dataset, d.track) == here
         }
         self._records: dict[tuple[str, int, Condition], Record] = {}
@@ -98,7 +100,7 @@ class Scores:
                     f"The results score {record.system!r} twice under {record.attack!r} on "
                     f"{dataset.name!r}, seed {record.seed}."
                 )
-        self.seeds = sorted({record.seed for record in self.records})
+        self.seeds = sorted(seeds or {record.seed for record in self.records})
         self.systems = _distinct(record.system for record in self.records)
         self.conditions = [c for c, seeds in reached.items() if len(seeds) == len(self.seeds)]
         """What was measured with every seed. An attack that failed with one counts with none."""
@@ -136,12 +138,12 @@ class Scores:
 
     def detail(self, system: str, key: str, digits: int = 3) -> Estimate | None:
         """A number from the system's details, such as its latency."""
-        found = _estimate([[field(self._details.get((system, s)), key)] for s in self.seeds])
+        found = _estimate([[field(self.details.get((system, s)), key)] for s in self.seeds])
         return found and replace(found, scale=1, digits=digits)
 
     def flags(self, system: str) -> list[str]:
         """Every flag that the system raised, with any seed."""
-        own = [*self.records, *self._details.values()]
+        own = [*self.records, *self.details.values()]
         raised = (field(p, "flags") or [] for p in own if field(p, "system") == system)
         return sorted({flag for flags in raised for flag in flags})
 

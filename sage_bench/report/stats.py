@@ -54,6 +54,9 @@ class Estimate:
         """The difference, seed by seed."""
         return replace(self, values=self.values - other.values, signed=True, bold=False)
 
+    def without_interval(self) -> Estimate:
+        return replace(self, values=self.values.mean(keepdims=True))
+
     def beats(self, other: Estimate) -> bool:
         gap = self - other
         return gap.mean > 0 and gap.p is not None and gap.p < LEVEL

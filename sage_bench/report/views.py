@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -207,7 +207,7 @@ def _latency(drawing: Drawing, view: Listing) -> Iterator[Block]:
 
 def _share(scores: Scores, system: str) -> Estimate | None:
     read, pool = scores.detail(system, "labels_read"), scores.detail(system, "pool")
-    return read and pool and Estimate(read.values / pool.values)
+    return read and pool and Estimate(read.values / pool.values).without_interval()
 
 
 def _labels(drawing: Drawing, view: Curves) -> Iterator[Block]:
@@ -236,7 +236,6 @@ def _labels(drawing: Drawing, view: Curves) -> Iterator[Block]:
         for system in systems:
             counts = [scores.detail(system, key) for key in ("labels_used", "labels_read")]
             share = _share(scores, system)
-            share = share and replace(share, values=share.values.mean(keepdims=True))
             rows.append([system, *(c and round(c.mean) for c in counts), share, averages[system]])
         columns = ["System", "Learnt from", "Labels read", "Read (% of pool)", drawing.ylabel]
         yield drawing.table(scores, columns, rows, averaged(scores))
