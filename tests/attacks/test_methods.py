@@ -85,6 +85,16 @@ def test_apgd_checkpoints():
     assert list(checkpoints(100)) == [22, 41, 57, 70, 80, 87, 93, 99]
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+def test_apgd_with_dlr(make, make_problem, success, classes):
+    net, x, y, threat = make_problem(classes)
+    dlr, scores = make("apgd", loss="dlr", steps=30), net(x)
+    if classes > 2:
+        assert torch.allclose(dlr.objective(y)(7 * scores + 3), dlr.objective(y)(scores), atol=1e-4)
+    found, usual = (method.perturb(net, x, y, threat) for method in (dlr, make("bim")))
+    assert success(net, found, y) > success(net, usual, y) - 0.03
+
+
 def test_apgd_gives_the_best_point_that_it_saw(make_problem, opaque):
     net, x, y, threat = make_problem()
     loss, seen = sb.cross_entropy(y), []

@@ -1,4 +1,5 @@
 from functools import reduce
+from typing import Literal
 
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -19,11 +20,24 @@ class AutoPGD(sb.Attack):
     """The first step in encoded units. By default twice epsilon."""
     restarts: PositiveInt = 1
     """How many starts to try. Each row keeps its best result."""
+    loss: Literal["cross-entropy", "margin", "dlr"] = "cross-entropy"
+    """What to raise. DLR needs three classes; with two, the margin takes its place."""
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        box, loss, size = threat.box(x), sb.cross_entropy(y), self.step_size or 2 * threat.eps
+        box, loss, size = threat.box(x), self.objective(y), self.step_size or 2 * threat.eps
         attempts = (
             sb.adaptive_ascend(detector, box.sample(), loss, box, self.steps, size, y=y)
             for _ in range(self.restarts)
         )
         return reduce(sb.Best.merge, attempts).x
+
+    def objective(self, y: Tensor) -> sb.Objective:
+        margin = sb.margin(y)
+
+        def dlr(scores: Tensor) -> Tensor:
+            if scores.shape[1] < 3:
+                return margin(scores)
+            top = scores.topk(3).values
+            return margin(scores) / (top[:, 0] - top[:, 2] + 1e-12)
+
+        return {"cross-entropy": sb.cross_entropy(y), "margin": margin, "dlr": dlr}[self.loss]

@@ -119,6 +119,9 @@ class ArtPGD(ArtBridge, PGD):
 class ArtAutoPGD(ArtBridge, AutoPGD):
     """ART's AutoProjectedGradientDescent, with the parameters of `apgd`."""
 
+    loss: Literal["cross-entropy"] = "cross-entropy"
+    """The general form, `art`, has the others."""
+
     def translate(self, eps: float) -> tuple[str, dict[str, Any]]:
         walk = {"eps_step": self.step_size or 2.0 * eps, "max_iter": self.steps}
         return "AutoProjectedGradientDescent", walk | {"nb_random_init": self.restarts}

@@ -105,6 +105,8 @@ class TorchattacksAutoPGD(TorchattacksBridge, AutoPGD):
 
     step_size: None = None
     """torchattacks always starts at twice epsilon."""
+    loss: Literal["cross-entropy"] = "cross-entropy"
+    """The general form, `torchattacks`, has the others."""
 
     def translate(self, eps: float) -> tuple[str, dict[str, Any]]:
         return "APGD", {"steps": self.steps, "n_restarts": self.restarts}
