@@ -196,8 +196,9 @@ def _on_datasets(suite: Suite, items: Sequence[Any], reader: EntryReader) -> Sui
 def _check_names(suite: Suite, registry: Registry, place: str) -> None:
     """Each name means one thing, and each reference finds it."""
     systems = suite.defenses + suite.selectors
-    for entries in (suite.datasets, suite.attacks, systems):
-        for name, count in Counter(entry.name for entry in entries).items():
+    listed = [[e.name for e in entries] for entries in (suite.datasets, suite.attacks, systems)]
+    for names in (*listed, suite.portfolio):
+        for name, count in Counter(names).items():
             if count > 1:
                 raise InputError(f"{place}: {name!r} is listed twice. Give each its own `name`.")
     datasets = [*(entry.name for entry in suite.datasets), *registry.methods["datasets"]]

@@ -1,15 +1,15 @@
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
 
 import sage_bench as sb
-from sage_bench.data.split import split
-from sage_bench.data.table import label
+from sage_bench.authoring.trial import blobs
+from sage_bench.cli import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -34,19 +34,7 @@ def data_dir():
 def make_split():
     """Builds a small split: overlapping blobs, an integer column and a category."""
 
-    def make(classes=3, rows=1500):
-        random = np.random.default_rng(0)
-        y = random.integers(classes, size=rows)
-        numbers = random.normal(size=(classes, 8))[y] + random.normal(size=(rows, 8))
-        frame = pd.DataFrame(numbers, columns=[f"n{i}" for i in range(8)]).assign(
-            count=random.poisson(20 + 5 * y),
-            proto=random.choice(["tcp", "udp", "icmp"], rows),
-            label=[f"c{k}" for k in y],
-        )
-        np.random.seed(0)
-        return split(label(sb.Table(frame, "label", benign="c0")))
-
-    return make
+    return lambda classes=3, rows=1500: blobs(classes, rows)
 
 
 @pytest.fixture(scope="session")
@@ -59,3 +47,31 @@ def make_task(make_split):
         return sb.Task(data.train, data.validation, data.classes, data.benign, data.space, model)
 
     return make
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """No test reads or writes the user's own cache or data."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAGE_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SAGE_BENCH_DATA", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+class Exit(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process."""
+
+    def call(*words):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([str(word) for word in words])
+        return Exit(stopped.value.code, *capsys.readouterr())
+
+    return call

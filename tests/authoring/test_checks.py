@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import sage_bench as sb
+from sage_bench import testing
+from sage_bench.registry import Registry
+
+REGISTRY = Registry()
+BUILT_IN = [
+    method
+    for kind, methods in REGISTRY.methods.items()
+    for method in methods.values()
+    if method.package == "sage-bench"
+    and not any(field.is_required() for field in method.cls.model_fields.values())
+]
+
+
+@pytest.mark.parametrize("method", BUILT_IN, ids=lambda method: method.name)
+def test_every_built_in_passes(method, request):
+    real = method.kind == "datasets" and method.name != "synthetic"
+    testing.check(method.cls, request.getfixturevalue("data_dir") if real else None)
+
+
+def test_parameters_are_given_with_set(cli, tmp_path):
+    path = tmp_path / "f.csv"
+    path.write_text("size,y\n" + "".join(f"{i * 37 % 101 / 7},c{i % 2}\n" for i in range(100)))
+    assert cli("check", "table").status == 2
+    assert cli("check", "table", "--set", f"path='{path}'", "--set", "label='y'").status == 0
+
+
+class Wrapped(nn.Module):
+    def __init__(self, net, how):
+        super().__init__()
+        self.net, self.how = net, how
+
+    def forward(self, x):
+        return self.how(self.net, x)
+
+
+def defense(how):
+    class Faulty(sb.Defense):
+        def fit(self, task):
+            return Wrapped(task.baseline, how)
+
+    return Faulty
+
+
+def attack(how):
+    class Faulty(sb.Attack):
+        def perturb(self, detector, x, y, threat):
+            return how(detector, x, y, threat)
+
+    return Faulty
+
+
+def strategy(how):
+    class Faulty(sb.Strategy):
+        def choose(self, pool, ask, budget):
+            return how(pool, ask, budget)
+
+    return Faulty
+
+
+def selector(router):
+    class Faulty(sb.Selector):
+        def fit(self, x, outcomes):
+            return router
+
+    return Faulty
+
+
+def backward(detector, x, y, threat):
+    detector(x).sum().backward()
+    return threat.project(x + 1, x)
+
+
+def normalised(detector, x, y, threat):
+    gradient = sb.slope(detector, x, sb.margin(y)).gradient
+    return x + gradient / gradient.norm(dim=1, keepdim=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        ("shapes", defense(lambda net, x: net(x)[:, :1])),
+        ("many-classes", defense(lambda net, x: net(x)[:, :3])),
+        ("finite-output", defense(lambda net, x: net(x).log())),
+        ("one-row", defense(lambda net, x: net(x).squeeze())),
+        ("same-seed", defense(lambda net, x: net(x) + np.random.default_rng().random())),
+        ("batch-independence", defense(lambda net, x: net(x - x.mean(0)))),
+        ("batch-independence", defense(lambda net, x: net(x - x.mean(0) + torch.randn_like(x)))),
+        ("inputs-unchanged", defense(lambda net, x: net(x.clamp_(-1, 1)))),
+        ("budget-respected", attack(lambda d, x, y, threat: x + threat.eps)),
+        ("moves-rows", attack(lambda d, x, y, threat: x)),
+        ("inputs-unchanged", attack(backward)),
+        ("finite-output", attack(normalised)),
+        ("batch-independence", attack(lambda d, x, y, t: t.project(x + x.mean(0), x))),
+        ("budget-respected", strategy(lambda pool, ask, budget: ask(np.arange(len(pool))))),
+        ("budget-respected", strategy(lambda pool, ask, budget: np.arange(budget))),
+        ("shapes", selector(lambda x: -torch.ones(len(x), 3))),
+    ],
+)
+def test_each_fault_fails_its_check(name, method):
+    (check,) = (one for one in testing.checks(method, registry=REGISTRY) if one.name == name)
+    with pytest.raises(testing.CheckError) as failed:
+        check()
+    assert "It raised" not in str(failed.value)
