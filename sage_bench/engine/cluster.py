@@ -13,9 +13,9 @@ import cloudpickle
 
 from sage_bench.engine import fingerprint
 from sage_bench.engine.cache import Cache
-from sage_bench.engine.job import Fault, Job, perform
+from sage_bench.engine.job import Fault, Parcel, perform
 from sage_bench.engine.steps import Call, Step, gather
-from sage_bench.engine.workers import Workers
+from sage_bench.engine.workers import Workers, is_unsaved
 from sage_bench.errors import InputError
 from sage_bench.plugin_files import PluginFile
 
@@ -24,7 +24,7 @@ PATIENCE = 600
 
 
 class Cluster(Workers):
-    """A Dask scheduler's workers. A step that reads the user's files runs here instead."""
+    """A Dask scheduler's workers. A step that needs this machine's files runs here instead."""
 
     def __init__(self, cache: Cache, plugins: list[PluginFile], address: str):
         super().__init__(cache, plugins)
@@ -51,7 +51,7 @@ class Cluster(Workers):
                     f"The worker {worker} has {threads} threads, which would share one random "
                     "generator. Start it with `dask worker --nthreads 1`."
                 )
-        calls = [c for s in steps if not _reads_files(s) for c in gather(s.arguments, Call)]
+        calls = [c for s in steps if not _stays(s) for c in gather(s.arguments, Call)]
         methods = {call.entry.method.name: call for call in calls}
         needs = {n: (cloudpickle.dumps(c.entry.method.cls), c.code) for n, c in methods.items()}
         found = self.client.run(
@@ -62,12 +62,13 @@ class Cluster(Workers):
                 raise InputError(f"The worker {worker} cannot run this suite: {problem}")
 
     def submit(self, step: Step) -> Future[Any]:
-        if _reads_files(step):
+        if _stays(step):
             return super().submit(step)
         inputs = {source.key: self.cache.path(source.key).read_bytes() for source in step.inputs}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            future: Future[Any] = self.executor.submit(_perform, Job.of(step, self.plugins), inputs)
+            parcel = Parcel.of(step, self.plugins)
+            future: Future[Any] = self.executor.submit(_perform, parcel, step.key, inputs)
         return future
 
     def collect(self, step: Step, future: Future[Any]) -> Fault | None:
@@ -83,16 +84,17 @@ class Cluster(Workers):
         self.client.close()
 
 
-def _reads_files(step: Step) -> bool:
-    return any(c.files or c.entry.method.kind == "datasets" for c in gather(step.arguments, Call))
+def _stays(step: Step) -> bool:
+    calls = gather(step.arguments, Call)
+    return is_unsaved(step) or any(c.files or c.entry.method.kind == "datasets" for c in calls)
 
 
-def _perform(job: Job, inputs: dict[str, bytes]) -> Fault | bytes:
+def _perform(parcel: Parcel, key: str, inputs: dict[str, bytes]) -> Fault | bytes:
     with TemporaryDirectory() as folder:
         cache = Cache(Path(folder))
-        for key, entry in inputs.items():
-            cache.path(key).write_bytes(entry)
-        return perform(job, cache) or cache.path(job.key).read_bytes()
+        for source, entry in inputs.items():
+            cache.path(source).write_bytes(entry)
+        return perform(parcel, cache) or cache.path(key).read_bytes()
 
 
 def _lacks(

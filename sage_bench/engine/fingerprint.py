@@ -73,8 +73,8 @@ def method_code(cls: type) -> str:
 
 
 def same(planned: str, here: str) -> bool:
-    """Whether two processes have the same code on disk. Unsaved code travels with its job."""
-    return planned.partition("+")[0] in (here.partition("+")[0], UNSAVED)
+    """Whether two processes have the same code on disk."""
+    return planned.partition("+")[0] == here.partition("+")[0]
 
 
 def difference(planned: dict[str, Any]) -> str:

@@ -7,8 +7,7 @@ import pickle
 import random
 import time
 import traceback
-import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -29,7 +28,6 @@ from sage_bench.plugin_files import PluginFile
 from sage_bench.rows import Rows
 
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
-PROCESS = uuid.uuid4().hex
 
 _method_code = cache(fingerprint.method_code)
 
@@ -52,37 +50,57 @@ class Fault:
 
 @dataclass(frozen=True)
 class Job:
-    """A step, cut loose from the plan so that it can be sent to another process."""
+    """A step, cut loose from the plan."""
 
     key: str
     random_seed: int
-    call: bytes
-    """The function and its arguments. They can be unpickled only once `plugins` are loaded."""
-    plugins: list[PluginFile]
-    environment: dict[str, Any]
-    origin: str
+    function: Callable[..., Any]
+    arguments: dict[str, Any]
 
     @classmethod
-    def of(cls, step: Step, plugins: list[PluginFile]) -> Job:
+    def of(cls, step: Step) -> Job:
         arguments = substitute(step.arguments, Step, lambda source: Stored(source.key))
-        call = cloudpickle.dumps((step.function, arguments))
-        return cls(step.key, step.random_seed, call, plugins, fingerprint.environment(), PROCESS)
+        return cls(step.key, step.random_seed, step.function, arguments)
+
+    def open(self) -> Job:
+        return self
 
 
-def perform(job: Job, cache: Cache) -> Fault | None:
+@dataclass(frozen=True)
+class Parcel:
+    """A job for another process, with the plugin files that it takes to unpickle it there."""
+
+    job: bytes
+    plugins: list[PluginFile]
+    environment: dict[str, Any]
+
+    @classmethod
+    def of(cls, step: Step, plugins: list[PluginFile]) -> Parcel:
+        return cls(cloudpickle.dumps(Job.of(step)), plugins, fingerprint.environment())
+
+    def open(self) -> Job:
+        """The job, provided that this process has the code that its key was made from."""
+        if difference := fingerprint.difference(self.environment):
+            raise MethodError(f"The worker differs from the run that sent this step: {difference}")
+        for plugin in self.plugins:
+            plugin.load()
+        job: Job = pickle.loads(self.job)
+        for call in gather(job.arguments, Call):
+            if not fingerprint.same(call.code, _method_code(call.entry.method.cls)):
+                raise MethodError(f"The code of {call.entry.name} changed in mid-run. Run again.")
+        return job
+
+
+def perform(sent: Job | Parcel, cache: Cache) -> Fault | None:
     """Run a job on private copies of its inputs, and put its result in the cache."""
     try:
-        for plugin in job.plugins:
-            plugin.load()
-        function, arguments = pickle.loads(job.call)
-        calls: list[Call] = gather(arguments, Call)
-        if job.origin != PROCESS:
-            _require_same_code(job, calls)
-        arguments = substitute(arguments, Stored, lambda stored: cache.get(stored.key))
+        job = sent.open()
+        calls: list[Call] = gather(job.arguments, Call)
+        arguments = substitute(job.arguments, Stored, lambda stored: cache.get(stored.key))
         with isolated(job.random_seed):
             arguments = substitute(arguments, Call, lambda call: call.entry.build())
             start = time.perf_counter()
-            value = function(**arguments)
+            value = job.function(**arguments)
             seconds = time.perf_counter() - start
         for name, before in (item for call in calls for item in call.files.items()):
             if fingerprint.file_hash(Path(name)) != before:
@@ -113,14 +131,6 @@ def isolated(seed: int) -> Iterator[None]:
             random.setstate(python)
             np.random.set_state(numpy)
             torch.set_num_threads(threads)
-
-
-def _require_same_code(job: Job, calls: list[Call]) -> None:
-    if difference := fingerprint.difference(job.environment):
-        raise MethodError(f"The worker differs from the run that planned this step: {difference}")
-    for call in calls:
-        if not fingerprint.same(call.code, _method_code(call.entry.method.cls)):
-            raise MethodError(f"The code of {call.entry.name} changed during the run. Run again.")
 
 
 def _rows(value: Any, arguments: dict[str, Any]) -> int:

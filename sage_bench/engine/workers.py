@@ -12,8 +12,9 @@ from typing import Any
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from sage_bench.engine.cache import Cache
-from sage_bench.engine.job import ONE_THREAD, Fault, Job, perform
-from sage_bench.engine.steps import Step
+from sage_bench.engine.fingerprint import UNSAVED
+from sage_bench.engine.job import ONE_THREAD, Fault, Job, Parcel, perform
+from sage_bench.engine.steps import Call, Step, gather
 from sage_bench.plugin_files import PluginFile
 
 
@@ -32,7 +33,7 @@ class Workers:
 
     def submit(self, step: Step) -> Future[Any]:
         future: Future[Any] = Future()
-        future.set_result(perform(Job.of(step, self.plugins), self.cache))
+        future.set_result(perform(Job.of(step), self.cache))
         return future
 
     def collect(self, step: Step, future: Future[Any]) -> Fault | None:
@@ -53,22 +54,29 @@ class Processes(Workers):
         self.busy: dict[str, Any] = {}
 
     def submit(self, step: Step) -> Future[Any]:
+        if is_unsaved(step):
+            return super().submit(step)
         if not self.idle:
             self.idle.append(ProcessPoolExecutor(1, env=ONE_THREAD, initializer=_follow_parent))
         pool = self.busy[step.key] = self.idle.pop()
-        future: Future[Any] = pool.submit(perform, Job.of(step, self.plugins), self.cache)
+        future: Future[Any] = pool.submit(perform, Parcel.of(step, self.plugins), self.cache)
         return future
 
     def collect(self, step: Step, future: Future[Any]) -> Fault | None:
-        pool = self.busy.pop(step.key)
-        if isinstance(future.exception(), BrokenProcessPool):
-            return Fault("Its process died. If memory ran out, use fewer --jobs or `max_rows`.")
-        self.idle.append(pool)
+        if pool := self.busy.pop(step.key, None):
+            if isinstance(future.exception(), BrokenProcessPool):
+                return Fault("Its process died. If memory ran out, use fewer --jobs or `max_rows`.")
+            self.idle.append(pool)
         return super().collect(step, future)
 
     def close(self) -> None:
         for pool in [*self.idle, *self.busy.values()]:
             pool.shutdown(kill_workers=True)
+
+
+def is_unsaved(step: Step) -> bool:
+    """Whether a step calls a class from a script or notebook, which only this process has."""
+    return any(call.code.startswith(UNSAVED) for call in gather(step.arguments, Call))
 
 
 def _follow_parent() -> None:

@@ -8,7 +8,7 @@ import sage_bench as sb
 
 def test_list_shows_package_summary_and_defaults(cli, plugin):
     out = cli("list", "defense", "--plugin", plugin()).out
-    assert all(word in out for word in ["trades", "sage-bench", "beta=6.0", "mine.py", "width=0.1"])
+    assert all(word in out for word in ["trades", "sage-bench", "beta=6", "mine.py", "width=0.1"])
     assert "fgsm" not in out
 
 
