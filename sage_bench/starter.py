@@ -52,7 +52,8 @@ def draft(settings: dict[str, Any], out: Path) -> Starter:
         key = "numbers" if pd.api.types.is_numeric_dtype(column) else "categories"
         types[key][name] = remark or _remark(column)
     listed = {"benign", "drop", "auto_drop", *types}
-    values = {key: getattr(dataset, key, settings[key]) for key in settings if key not in listed}
+    values = {key: value for key, value in settings.items() if key not in listed}
+    values |= {key: value for key, value in dataset if key in values and _is_path(value)}
     text = template.render(
         out=out,
         name=out.stem,
@@ -62,6 +63,7 @@ def draft(settings: dict[str, Any], out: Path) -> Starter:
         benign=table.benign,
         drop=table.drop,
         types=types,
+        controlled=list(table.constraints.controlled) if table.constraints else [],
         clock=next((n for n, why in table.drop.items() if why.startswith(leaks.CLOCK)), None),
         address=next((n for n, why in table.drop.items() if why == leaks.ADDRESS), None),
     )
@@ -74,6 +76,10 @@ def _remark(column: pd.Series) -> str:
         return "constant" if distinct else "empty"
     remarks = [f"{distinct:,} values"] * (column.dtype == "category")
     return ", ".join(remarks + [f"{gaps:,} missing"] * bool(gaps))
+
+
+def _is_path(value: Any) -> bool:
+    return any(isinstance(item, Path) for item in (value if isinstance(value, list) else [value]))
 
 
 def _portable(value: Any, folder: Path) -> Any:
