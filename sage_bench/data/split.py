@@ -128,14 +128,16 @@ def _deal(units: np.ndarray, y: np.ndarray, shares: list[float]) -> np.ndarray:
     """Each row's part. Whole units are dealt, class by class, the largest first.
 
     A large unit goes to a random part that has room for it, so that a flood of identical rows
-    swamps none. A class of one unit only trains; one with more reaches the last part too.
+    swamps none. The small units even the parts out, but each part gets nearly its share of them:
+    a flood is no substitute for variety. A class of one unit only trains; one with more reaches the
+    last part too.
     """
     unit_of = pd.factorize(units)[0]
     sizes, unit_class = np.bincount(unit_of), _commonest(unit_of, y)
-    part = np.zeros(len(sizes), dtype=np.int64)
+    part, fair = np.zeros(len(sizes), dtype=np.int64), np.array(shares) / sum(shares)
     for members in pd.Series(sizes).groupby(unit_class).indices.values():
         members = np.random.permutation(members)
-        room = np.array(shares) / sum(shares) * sizes[members].sum()
+        room = fair * sizes[members].sum()
         large = sizes[members] > max(1, room.min() / 10)
         for unit in sorted(members[large], key=lambda unit: -sizes[unit]):
             fits = np.where(room >= sizes[unit], room, 0)
@@ -143,10 +145,15 @@ def _deal(units: np.ndarray, y: np.ndarray, shares: list[float]) -> np.ndarray:
             room[part[unit]] = max(0, room[part[unit]] - sizes[unit])
         small = members[~large]
         if len(small):
+            room = room if (room > 0.8 * fair * room.sum()).all() else fair
             middle = (sizes[small].cumsum() - sizes[small] / 2) / sizes[small].sum()
             part[small] = np.searchsorted(room.cumsum()[:-1] / room.sum(), middle)
         if len(members) > 1 and not (part[members] == len(shares) - 1).any():
             part[members[sizes[members].argmin()]] = len(shares) - 1
         if not (part[members] == 0).any():
             part[members[sizes[members].argmax()]] = 0
+    for empty in set(range(1, len(shares))) - set(np.unique(part).tolist()):
+        trained = np.flatnonzero(part == 0)
+        spare = trained[np.bincount(unit_class[trained])[unit_class[trained]] > 1]
+        part[spare[np.argsort(sizes[spare], kind="stable")[:1]]] = empty
     return part[unit_of]

@@ -52,6 +52,20 @@ def test_encoding_equals_scikit_learn_fitted_on_training_rows(frame, monkeypatch
     np.testing.assert_allclose(parts.test.x, np.hstack(expected), atol=1e-6)
 
 
+def test_a_flood_of_twins_does_not_crowd_other_rows_out_of_training():
+    frame = pd.DataFrame(
+        {"a": [0] * 5000 + list(range(1, 2001)), "label": ["x"] * 6000 + ["y"] * 1000}
+    )
+    parts = split(label(sb.Table(frame, "label")))
+    assert [len(side.x[side.y == 0].unique()) for side in sides(parts)] == [701, 100, 100, 100]
+
+
+def test_four_groups_fill_the_four_parts(frame):
+    frame["a"] = np.arange(3000)
+    parts = split(label(sb.Table(frame, "label", group=np.arange(3000) % 4)))
+    assert [len(side) for side in sides(parts)] == [750] * 4
+
+
 def test_a_class_of_one_row_only_trains(frame):
     frame.loc[0, ["a", "label"]] = [99, "alone"]
     assert 0 in split(label(sb.Table(frame, "label"))).train.source
