@@ -6,6 +6,7 @@ from .bounds.proof import certify as certify
 from .bounds.proof import proven_radius as proven_radius
 from .constraints.declaration import Constraints as Constraints
 from .constraints.declaration import Control as Control
+from .constraints.room import Room as Room
 from .constraints.rulebook import check_constraints as check_constraints
 from .constraints.rulebook import fit_constraints as fit_constraints
 from .contracts import Attack as Attack

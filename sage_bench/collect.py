@@ -67,7 +67,8 @@ def _protocol(suite: dict[str, Any], datasets: list[dict[str, Any]]) -> str:
     tracks = {name: track | {"selectors": None} for name, track in suite["tracks"].items()}
     samples = [entry.get("max_rows") for entry in suite["datasets"]]
     shared = [suite[key] for key in ("scaling", "model", "attacks", "portfolio")]
-    return digest([[entry["digest"] for entry in datasets], samples, shared, tracks])
+    data = [[entry["digest"], entry.get("constraints")] for entry in datasets]
+    return digest([data, samples, shared, tracks])
 
 
 def _timings(plan: Plan, execution: Execution, measures: list[Measure]) -> list[dict[str, Any]]:

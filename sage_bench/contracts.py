@@ -84,6 +84,10 @@ class Attack(Method):
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: Threat) -> Tensor:
         """Propose one adversarial row for each row of `x`."""
 
+    def accepts(self, x: Tensor, threat: Threat) -> Tensor | None:
+        """Which rows meet the constraints that this attack learns, if it learns any."""
+        return None
+
 
 class Defense(Method):
     """A way to train a detector."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from sage_bench.errors import MethodError
 
 if TYPE_CHECKING:
+    from sage_bench.constraints.declaration import Constraints
     from sage_bench.contracts import Attack
     from sage_bench.data.space import Space
     from sage_bench.rows import Rows
@@ -46,6 +47,8 @@ class Threat:
     """What the columns mean in raw units, where the rows come from a table."""
     train: Rows | None = None
     """The detector's training rows, for an attack that learns what real traffic looks like."""
+    constraints: Constraints | None = None
+    """What the dataset declares valid traffic to be, for an attack that keeps to it."""
 
     @classmethod
     def of(cls, space: Space, eps: float, device: torch.device | str = "cpu") -> Threat:

@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from sage_bench.constraints.language import Node
-from sage_bench.constraints.rulebook import Rulebook
+from sage_bench.constraints.rulebook import Rulebook, fit_constraints
 from sage_bench.constraints.values import Values, formula, limits, passing, read, value
 from sage_bench.data.space import Space
+from sage_bench.threat import Threat
 
 
 class Bound(NamedTuple):
@@ -68,6 +70,21 @@ class Room:
         for i, relation in enumerate(book.live):
             held[i] = value(relation, old, old)
         return cls(book, space, [*_bounds(book)], x, old, before, held, *torch.stack(edges, 1))
+
+    @classmethod
+    def decoded(cls, threat: Threat, x: Tensor) -> Room | None:
+        """The room of rows that are known only encoded; None if the sender controls nothing."""
+        if threat.constraints is None or (space := threat.space) is None:
+            return None
+        cells = x.cpu().numpy()
+        frame = space.decode(cells)
+        for i, number in enumerate(space.numbers):  # undo float32's rounding where that matters
+            zero = cells[:, i] == number.encode(np.zeros(1)).astype(cells.dtype)
+            column = frame[number.name].mask(zero & frame[number.name].notna(), 0)
+            frame[number.name] = column.round() if number.integer else column
+        book = Rulebook.of(fit_constraints(threat.constraints, frame, []), frame)
+        book = replace(book, whole=book.whole & {n.name for n in space.numbers if n.integer})
+        return cls.of(book, space, frame, x) if book.levers else None
 
     def only(self, index: Tensor) -> Room:
         old, before = ({k: v[index] for k, v in part.items()} for part in (self.old, self.before))

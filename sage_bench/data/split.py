@@ -10,6 +10,7 @@ import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from sage_bench.constraints.declaration import Constraints
 from sage_bench.data.space import BLOCK, Scaling, Space, floats
 from sage_bench.data.table import Labelled
 from sage_bench.data.threads import in_threads
@@ -32,6 +33,7 @@ class Split:
     benign: int | None
     overlap: int
     """Test rows with a twin outside the test rows. Only a user's own split can have any."""
+    constraints: Constraints | None = None
     distinct: int = 0
     """How many test rows are left if twins count once."""
 
@@ -67,6 +69,7 @@ def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = 
         classes=data.classes,
         benign=data.benign,
         overlap=int(overlap),
+        constraints=table.constraints,
         distinct=len(pd.unique(twins[index["test"]])),
     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from sage_bench.report import answer, claims, provenance, transfer, views
+from sage_bench.report import answer, claims, evasion, provenance, transfer, views
 from sage_bench.report.blocks import Block, Heading
 from sage_bench.report.scores import Scores, by_track, declared
 from sage_bench.results import Results
@@ -12,6 +12,7 @@ from sage_bench.results import Results
 SECTIONS: dict[str, Callable[[list[Scores]], Iterable[Block]]] = {
     "transfer": transfer.section,
     "published": transfer.section,
+    "evasion": evasion.section,
 }
 """For each track, a function from its scores on each dataset to its section."""
 
@@ -21,6 +22,7 @@ def blocks(results: Results) -> Iterator[Block]:
     yield Heading(f"sage-bench: {results.suite.get('name', 'results')}", level=1)
     yield from answer.section(tracks)
     yield from provenance.gaps(results)
+    yield from evasion.skipped(results)
     leading = [view for view in report.views if view.lead and view.track in tracks]
     replayed = [tracks[name] for name in transfer.ABOUT if name in tracks]
     if leading := leading or [transfer.by_attack(track) for track in replayed[:1]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from sage_bench.report import costs
 from sage_bench.report.blocks import Block, Cell, Heading, Table, Text
 from sage_bench.report.declared import Scored
 from sage_bench.report.scores import REFERENCES, Scores
@@ -59,6 +60,7 @@ def section(track: list[Scores]) -> Iterator[Block]:
             f"Scores are macro-F1 in %. {averaged(scores)}",
             console=name == scores.results.records[0].track,
         )
+        yield from costs.table(scores)
 
 
 def _row(scores: Scores, system: str) -> Iterator[Cell]:

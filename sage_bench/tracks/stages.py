@@ -38,7 +38,9 @@ class Rules(Settings):
     """Epsilon also binds the attacks that look for the smallest change."""
 
     def threat(self, split: Split, eps: float, device: torch.device) -> Threat:
-        held = replace(Threat.of(split.space, eps, device), train=split.train)
+        held = replace(
+            Threat.of(split.space, eps, device), train=split.train, constraints=split.constraints
+        )
         if self.categories_move:
             held = replace(held, mutable=torch.ones_like(held.mutable))
         if not self.range_limits:

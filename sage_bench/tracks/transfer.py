@@ -16,9 +16,9 @@ from sage_bench import detectors, metrics
 from sage_bench.data.split import Split
 from sage_bench.detectors import Routed
 from sage_bench.engine.steps import Step
-from sage_bench.results import CLEAN, ORACLE
+from sage_bench.results import CLEAN, ORACLE, UNDEFENDED
 from sage_bench.rows import Rows
-from sage_bench.tracks import latency
+from sage_bench.tracks import costs, latency
 from sage_bench.tracks.stages import Choice, Rules
 from sage_bench.tracks.track import Finding, Track
 
@@ -61,6 +61,11 @@ class Transfer(Track, Rules):
                 )
                 yield system, scored[system, attack]
             yield system, bench.step("evaluate", system, latency.of, detector=detector, rows=rows)
+        for entry in bench.attacks:
+            given = {"method": bench.call(entry), "name": entry.name, "rules": self.rules}
+            given |= {"rows": rows, "eps": epsilons, "sets": replays[entry.name][1]}
+            given |= {"detector": bench.defenses[UNDEFENDED], "split": bench.split}
+            yield UNDEFENDED, bench.step("evaluate", f"cost of {entry.name}", costs.of, **given)
         for entry in bench.selectors(self):
             choice = bench.choice(entry, self)[1]
             yield entry.name, bench.step("evaluate", entry.name, labels_read, choice=choice)

@@ -10,7 +10,7 @@ from torch import nn
 import sage_bench as sb
 from sage_bench import batches
 
-NAMES = ["fgsm", "bim", "pgd", "apgd", "deepfool", "zoo", "sini-fgsm", "vni-fgsm", "cafa"]
+NAMES = ["fgsm", "bim", "pgd", "apgd", "deepfool", "zoo", "sini-fgsm", "vni-fgsm", "cafa", "capgd"]
 
 
 @pytest.fixture(params=NAMES)

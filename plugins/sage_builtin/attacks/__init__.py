@@ -4,6 +4,7 @@ import sage_bench as sb
 from sage_builtin.attacks.apgd import AutoPGD
 from sage_builtin.attacks.bim import BIM
 from sage_builtin.attacks.cafa import CaFA
+from sage_builtin.attacks.capgd import CAPGD
 from sage_builtin.attacks.deepfool import DeepFool
 from sage_builtin.attacks.fgsm import FGSM
 from sage_builtin.attacks.pgd import PGD
@@ -24,4 +25,5 @@ def sage_attacks() -> dict[str, type[sb.Attack]]:
         "sini-fgsm": SINIFGSM,
         "vni-fgsm": VNIFGSM,
         "cafa": CaFA,
+        "capgd": CAPGD,
     }

@@ -3,10 +3,11 @@ from __future__ import annotations
 from typing import ClassVar, NamedTuple
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 import sage_bench as sb
+from sage_builtin.attacks import denial
 from sage_builtin.attacks.structure import Structure
 
 SWAP_EVERY = 10
@@ -37,7 +38,8 @@ class CaFA(sb.Attack):
     Constraints Against Neural Tabular Classifiers", IEEE S&P 2024. TabPGD finds an adversarial row
     with whole numbers and one-hot groups intact, and TabCWL0 takes back one feature after another.
     A row leaves TabCWL0 at its first failure. Categories are swapped only where the threat frees
-    them.
+    them. Where the threat has training rows, denial constraints are mined from them, and a solver
+    puts back the fewest features that let a row keep those which its real row keeps.
     """
 
     swaps: ClassVar[bool] = True
@@ -50,22 +52,62 @@ class CaFA(sb.Attack):
     """The most rounds of TabCWL0. By default one for each feature; 0 leaves TabPGD alone."""
     random_start: bool = True
     """Start each run of TabPGD at a random point, and not at the row itself."""
+    constraints: int = Field(default=500, ge=0, le=20_000)
+    """How many denial constraints to keep. With 0, none is mined and no row is projected."""
+    violations: float = Field(default=0.01, ge=0, lt=0.5)
+    """The share of pairs of training rows that may break a mined constraint."""
+    retries: NonNegativeInt = 2
+    """How often a row that the projection spoils is attacked again, without the features that
+    were put back. The paper has no retries."""
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
+        free, result = torch.ones_like(x, dtype=torch.bool), x.clone()
+        if (clauses := self.mine(threat)) is None:
+            return self.search(detector, x, y, threat, free)
+        rows = torch.arange(len(x), device=x.device)
+        for attempt in range(1 + self.retries):
+            moved = self.search(detector, x, y, threat, free)
+            z, _, gradient = sb.slope(detector, moved, sb.margin(y))
+            back = denial.project(clauses, threat.space, x, moved, (gradient * (moved - x)).abs())
+            held = torch.where(back, x, moved)
+            broken = sb.predict(detector, held) != y
+            taken = broken | (attempt == 0)
+            result[rows[taken]] = held[taken]
+            if not (lost := (z.argmax(1) != y) & ~broken).any():
+                break
+            rows, x, y, free = rows[lost], x[lost], y[lost], (free & ~back)[lost]
+        return result
+
+    def search(
+        self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat, free: Tensor
+    ) -> Tensor:
+        """TabPGD and TabCWL0 on the `free` cells."""
+
         def work(ground: sb.Ground) -> Tensor:
             shape = Structure(threat, len(ground.x))
             limits = shape.limits(x[ground.index].T, ground.lo, ground.hi)
             stride = shape.shift(ground.x, ground.x + (self.step_size or threat.eps / 10))
             stride = torch.where(shape.whole, stride.ceil(), stride)
-            return self.tab_cwl0(shape, Walk(ground, y[ground.index], *limits, stride))
+            walk = Walk(ground, y[ground.index], *limits, stride)
+            return self.tab_cwl0(shape, walk, free[ground.index].T[: len(stride)])
 
         return sb.sweep(detector, x, sb.cross_entropy(y), threat, work)
 
-    def tab_cwl0(self, shape: Structure, walk: Walk) -> Tensor:
+    def accepts(self, x: Tensor, threat: sb.Threat) -> Tensor | None:
+        if (clauses := self.mine(threat)) is None:
+            return None
+        return ~clauses.broken(denial.features(x, threat.space)).any(0)
+
+    def mine(self, threat: sb.Threat) -> denial.Clauses | None:
+        if not self.constraints or threat.train is None:
+            return None
+        return denial.mine(threat.train.x, threat.space, self.constraints, self.violations)
+
+    def tab_cwl0(self, shape: Structure, walk: Walk, free: Tensor) -> Tensor:
         result = walk.ground.x.clone()
         rows = (walk.ground.scores(result).max(0).indices == walk.y).nonzero()[:, 0]
         walk = walk.only(rows)
-        point, broken = self.tab_pgd(shape, walk, torch.ones_like(walk.low, dtype=torch.bool))
+        point, broken = self.tab_pgd(shape, walk, free[:, rows])
         result.index_copy_(1, rows, point)
         for _ in range(len(point) if self.rounds is None else self.rounds):
             changed = shape.by_feature((point - walk.ground.x).abs()) > 0

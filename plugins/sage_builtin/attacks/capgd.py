@@ -1,0 +1,95 @@
+from __future__ import annotations
+
+from functools import reduce
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+import sage_bench as sb
+from sage_builtin.attacks.structure import Structure
+
+RETREATS = 8
+
+
+class CAPGD(sb.Attack):
+    """AutoPGD that keeps to the dataset's constraints: controlled features, types and relations.
+
+    Simonetto, Ghamizi and Cordy, "Constrained Adaptive Attack: Effective Adversarial Attack Against
+    Deep Neural Networks for Tabular Data", NeurIPS 2024. Its budget is epsilon, for derived
+    features too. Without constraints every number is controlled, and only types are kept.
+    """
+
+    steps: PositiveInt = 10
+    """How many steps to take from each start."""
+    starts: PositiveInt = 2
+    """The first start is the row itself, and the others are random."""
+    margin: float = Field(default=0.01, ge=0, lt=1)
+    """The share of epsilon that the search leaves free for repairs."""
+
+    def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
+        eps = threat.eps * (1 - self.margin)
+        valid = Valid(detector, x, threat, threat.at(eps).box(x))
+        loss, box, penalty = sb.cross_entropy(y), valid.box, valid.room and valid.penalty
+        attempts = (
+            sb.adaptive_ascend(
+                valid, start, loss, box, self.steps, 2 * eps, y=y, penalty=penalty, rewind=False
+            )
+            for start in (box.sample() if i else x for i in range(self.starts))
+        )
+        return valid.settle(reduce(sb.Best.merge, attempts).x)
+
+
+class Valid(nn.Module):
+    """The detector, shown each point with its whole numbers rounded and its derived features."""
+
+    def __init__(self, detector: nn.Module, x: Tensor, threat: sb.Threat, box: sb.Box):
+        super().__init__()
+        self.detector, self.x, self.eps, self.outer = detector, x, threat.eps, threat.box(x)
+        self.shape, self.room = Structure(threat, x.shape[1]), sb.Room.decoded(threat, x)
+        low, high = self.shape.limits(x.T, box.lo.T, box.hi.T)
+        if self.room:
+            self.levers = [self.room.space.columns.index(name) for name in self.room.book.levers]
+            least, most = torch.zeros_like(low), torch.zeros_like(high)
+            least[self.levers] = (self.room.low - self.room.start).to(x)
+            most[self.levers] = (self.room.high - self.room.start).to(x)
+            low, high = low.maximum(least), high.minimum(most)
+        self.box = sb.Box(*(box.clamp(self.shape.point(x.T, edge).T) for edge in (low, high)))
+
+    def forward(self, point: Tensor) -> Tensor:
+        return self.detector(self.rows(self.shift(point)))
+
+    def shift(self, point: Tensor) -> Tensor:
+        exact = self.shape.shift(self.x.T, point.T)
+        return torch.where(
+            self.shape.whole, exact.detach().round() + (exact - exact.detach()), exact
+        )
+
+    def raw(self, room: sb.Room, shift: Tensor) -> Tensor:
+        return room.start + shift[self.levers].cpu()
+
+    def rows(self, shift: Tensor) -> Tensor:
+        if room := self.room:
+            return room.encode(room.values(self.raw(room, shift)))
+        return self.shape.point(self.x.T, shift).T
+
+    def penalty(self, point: Tensor) -> Tensor:
+        """Broken relations, and derived features that have left the budget."""
+        assert self.room
+        values = self.room.values(self.raw(self.room, self.shift(point)))
+        return self.room.penalty(values).to(point) + self.excess(self.room.encode(values))
+
+    def excess(self, rows: Tensor) -> Tensor:
+        return (rows - self.outer.clamp(rows).detach()).abs().sum(1) / max(self.eps, 1e-30)
+
+    def settle(self, point: Tensor) -> Tensor:
+        """Valid rows: each is repaired, and while that fails, moved halfway back to its own."""
+        if not (room := self.room):
+            return self.box.clamp(self.rows(self.shift(point)))
+        result, wanted = self.x, self.raw(room, self.shift(point))
+        for retreat in reversed(range(RETREATS)):
+            values = room.values(room.project(room.start.lerp(wanted, 0.5**retreat)))
+            rows = room.encode(values)
+            valid = room.meets(values).to(rows.device) & (self.excess(rows) == 0)
+            result = torch.where(valid[:, None], rows, result)
+        return result
