@@ -17,11 +17,12 @@ RULE = (
     "Systems share a rank (=) unless a paired t-test at 5% separates them."
 )
 LEGEND = (
-    "Clean is balanced accuracy with no attack. Macro-F1 and the certified scores are in the worst "
-    "case; a system without a proof has none. Transfer is macro-F1 under replayed attacks. Latency "
-    "is for one row, on the submitter's machine. No detector can exceed the ceiling."
+    "Clean is balanced accuracy with no attack. Macro F1 is in the worst case. Certified is the "
+    "balanced accuracy that is proven, beside the plain accuracy that is; not every system has a "
+    "proof. Transfer is macro-F1 under replayed attacks. Latency is for one row, on the "
+    "submitter's machine. No detector can exceed the ceiling."
 )
-WIDE = ("Certified plain",)
+WIDE = ("Certified accuracy",)
 """Columns that a console leaves out."""
 
 
@@ -51,7 +52,7 @@ def ranking(board: Board) -> Table:
         flags = ["reference"] if name == CEILING else row.flags
         return [rank, name, row.score, *(cell or "" for cell in beside), ", ".join(flags)]
 
-    columns = ["Rank", "System", "Worst case", "Clean", "Macro-F1", "Certified", *WIDE]
+    columns = ["Rank", "System", "Worst case", "Clean", "Macro F1", "Certified", *WIDE]
     columns += ["Transfer", "Latency (ms)", "Flags"]
     rows = [cells(row) for row in board.rows]
     return Table(f"ranks {board.title}", "Ranks", columns, rows, LEGEND, labels=2)

@@ -81,6 +81,8 @@ def plain(cell: Cell) -> str:
     if cell is None:
         return "n/a"
     text = f"{cell:,}" if isinstance(cell, int) else str(cell)
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
 
 

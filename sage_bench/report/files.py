@@ -75,7 +75,7 @@ def markdown(cell: Cell) -> str:
     text = plain(cell)
     if isinstance(cell, Code) and not set(text) & set("`|<"):
         return f"`{text}`"
-    text = MARKUP.sub(r"\\\g<0>", html.escape(text, quote=False))
+    text = MARKUP.sub(r"\\\g<0>", html.escape(text, quote=False)).replace(" &lt; ", " < ")
     return f"**{text.strip()}**" if is_bold(cell) else text
 
 

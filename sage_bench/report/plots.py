@@ -83,11 +83,13 @@ def dots(axes: Axes, groups: Sequence[str], series: Series, ylabel: str) -> None
     width = max(8, int(12 * axes.figure.bbox.width / DPI / len(groups)))
     axes.set_xticks(centres, [textwrap.fill(plain(group), width) for group in groups])
     axes.tick_params(axis="x", length=0)
+    axes.locator_params(axis="y", nbins=5)
     axes.set(xlim=(-0.5, len(groups) - 0.5), ylabel=ylabel)
 
 
 def save(figure: Figure, path: Path) -> None:
     import matplotlib.figure
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     across = min(figure.across, len(figure.panels))
     down = math.ceil(len(figure.panels) / across)
@@ -103,5 +105,6 @@ def save(figure: Figure, path: Path) -> None:
             legend |= dict(zip(names, handles, strict=True))
         if legend:
             fit = max(1, int(width / (0.6 + 0.07 * max(map(len, legend)))))
-            canvas.legend(legend.values(), legend, loc="outside lower center", ncols=fit)
-        canvas.savefig(path, metadata={"Software": None})
+            columns = math.ceil(len(legend) / math.ceil(len(legend) / fit))
+            canvas.legend(legend.values(), legend, loc="outside lower center", ncols=columns)
+        FigureCanvasAgg(canvas).print_png(path)  # savefig would draw twice

@@ -45,7 +45,9 @@ def blaming(source: object) -> Iterator[None]:
 
 def field(part: Part | None, name: str) -> Any:
     """A declared or an added field, or None."""
-    return None if part is None else (vars(part) | (part.model_extra or {})).get(name)
+    if part is None:
+        return None
+    return vars(part)[name] if name in vars(part) else (part.model_extra or {}).get(name)
 
 
 def declared(results: Results) -> Report:
@@ -143,9 +145,14 @@ class Scores:
 
     def flags(self, system: str) -> list[str]:
         """Every flag that the system raised, with any seed."""
-        own = [*self.records, *self.details.values()]
-        raised = (field(p, "flags") or [] for p in own if field(p, "system") == system)
-        return sorted({flag for flags in raised for flag in flags})
+        return sorted(self._flags.get(system, ()))
+
+    @cached_property
+    def _flags(self) -> dict[str, set[str]]:
+        raised: dict[str, set[str]] = {}
+        for record in self.records:
+            raised.setdefault(record.system, set()).update(field(record, "flags") or ())
+        return raised
 
     def is_ranked(self, system: str) -> bool:
         """Reference lines are not, nor is a system that gives every row one answer."""

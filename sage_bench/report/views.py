@@ -62,8 +62,9 @@ class Drawing:
         """The view's table for one dataset."""
         notes = [note, self.view.note]
         if self.cited(scores):
-            read = f"the {scores.dataset.partition} partition, {scores.dataset.rows_read:,} rows"
-            notes.append(f"Paper: {self.figures.source or 'as published'}. Ours: {read}.")
+            read = f"the {scores.dataset.partition} partition ({scores.dataset.rows_read:,} rows)"
+            source = self.figures.source or "the paper"
+            notes.append(f"The published figures are from {source}; ours are on {read}.")
         name = f"{self.view.title.partition(':')[0]} {self.view.track} {scores.dataset.name}"
         title = f"{self.view.title} ({self.view.track}), on {scores.label}"
         return Table(
