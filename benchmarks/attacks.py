@@ -98,7 +98,7 @@ def peers(name: str, case: Case, batch: int) -> dict[str, Peer]:
     if name == "zoo":
         probes = {"nb_parallel": own.coordinates, "variable_h": own.probe, "batch_size": 1}
         model.set_params(clip_values=None)  # it would clamp the change, so no column could fall
-        rates = {"learning_rate": eps / 10, "initial_const": 1e3}
+        rates = {"learning_rate": own.stride(eps), "initial_const": 1e3}
         return {"ART": from_art(art.ZooAttack, **rates, **probes, **loop)}
     if name == "apgd":
         start = {"eps": eps, "eps_step": 2 * eps, "nb_random_init": 1}
@@ -182,22 +182,26 @@ def grid(case: Case, best: dict[str, tuple[str, int]]) -> None:
     )
 
 
+def products(net: nn.Sequential, rows: int = 2000) -> float:
+    """The seconds, for one row, of the matrix products alone that one gradient needs."""
+    weights = [layer.weight.detach() for layer in net[::2]]
+    weights += [weight.T for weight in reversed(weights)]
+    work = [(w, torch.rand(w.shape[1], rows), torch.empty(len(w), rows)) for w in weights]
+    return common.timed(lambda: [torch.mm(w, x, out=out) for w, x, out in work])[0] / rows
+
+
 def profile(cases: list[Case]) -> None:
-    """Where the time goes: no attack can be faster than its matrix products."""
+    """Where one thread's time goes. No attack can be faster than its matrix products."""
     lines, threads = [], torch.get_num_threads()
     torch.set_num_threads(1)
     for one in cases:
-        one = replace(one, x=one.x[:4096], y=one.y[:4096])
-        for name in ("fgsm", "pgd", "vni-fgsm"):
-            method, threat = one.method(name), sb.Threat.around(one.x, one.eps, 0, 1)
-            with torch.profiler.profile() as recording:
-                method.perturb(one.net, one.x, one.y, threat)
-            spent = {event.key: event.self_cpu_time_total for event in recording.key_averages()}
-            products = (spent["aten::mm"] + spent["aten::addmm"]) / 1e6 / len(one.x)
+        floor, one = products(one.net), replace(one, x=one.x[:4096], y=one.y[:4096])
+        for name, gradients in (("fgsm", 1), ("pgd", 10)):
             ours, peer = time_ours(name, one), time_peer(name, one, "torchattacks", 4096)
-            figures = [f"{1e6 * t:.2f}" for t in (products, ours.seconds, peer.seconds)]
-            lines.append([one.title, name, *figures, f"{peer.seconds / products:.1f}x"])
-    columns = ["Case", "Attack", "Our products", "Ours", "torchattacks", "Most possible"]
+            times = (gradients * floor, ours.seconds, peer.seconds)
+            figures = [f"{1e6 * seconds:.2f}" for seconds in times]
+            lines.append([one.title, name, *figures, f"{peer.seconds / times[0]:.1f}x"])
+    columns = ["Case", "Attack", "Products alone", "Ours", "torchattacks", "Highest possible ratio"]
     common.show("Profile", columns, lines, "Microseconds a row.")
     torch.set_num_threads(threads)
 

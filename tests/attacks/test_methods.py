@@ -180,6 +180,15 @@ def test_zoo_needs_scores_alone_and_keeps_its_query_budget(make, make_problem, o
     assert success(net, rows, y) > success(net, make("fgsm").perturb(net, x, y, threat), y) - 0.03
 
 
+@pytest.mark.parametrize("settings", [{"steps": 5}, {"coordinates": 1, "steps": 100}])
+def test_zoos_default_step_reaches_the_budget(make, make_problem, success, settings):
+    net, x, y, threat = make_problem(classes=2, hidden=())
+    found, possible = (
+        m.perturb(net, x, y, threat) for m in (make("zoo", **settings), make("fgsm"))
+    )
+    assert success(net, found, y) == pytest.approx(success(net, possible, y), abs=0.01)
+
+
 def test_vni_averages_uniform_neighbours_of_the_free_columns(make, opaque):
     x, seen = torch.zeros(2000, 3), []
     detector = opaque(lambda rows: seen.append(rows.detach()) or rows)

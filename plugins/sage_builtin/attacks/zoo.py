@@ -16,14 +16,19 @@ class ZOO(sb.Attack):
     steps: PositiveInt = 50
     """The most Adam steps for one row, which stops once it is misclassified."""
     step_size: PositiveFloat | None = None
-    """Adam's learning rate in encoded units. By default a tenth of epsilon."""
+    """Adam's learning rate in encoded units. By default 5 epsilon / steps, and more where each
+    step probes under half of the columns, so that every column can cross its box."""
     coordinates: PositiveInt = 32
     """How many mutable columns each step probes."""
     probe: PositiveFloat = 1e-3
     """How far each side of the row the probes lie."""
 
+    def stride(self, eps: float, columns: int = 0) -> float:
+        return self.step_size or 5 * eps / self.steps * max(1, columns / (2 * self.coordinates))
+
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        free, rate = threat.mutable.nonzero()[:, 0], self.step_size or threat.eps / 10
+        free = threat.mutable.nonzero()[:, 0]
+        rate = self.stride(threat.eps, len(free))
 
         def work(ground: sb.Ground) -> Tensor:
             result, point, true = ground.x.clone(), ground.x, y[ground.index]

@@ -143,7 +143,7 @@ class ArtZOO(ArtBridge, ZOO):
     def translate(self, eps: float) -> tuple[str, dict[str, Any]]:
         return "ZooAttack", {
             "max_iter": self.steps,
-            "learning_rate": self.step_size or eps / 10,
+            "learning_rate": self.stride(eps),
             "nb_parallel": self.coordinates,
             "variable_h": self.probe,
             "initial_const": 1e3,  # the budget takes the place of the distance term
