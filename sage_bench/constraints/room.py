@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -129,10 +130,13 @@ class Room:
             (row.round() if integer else row).clamp(low, high)
             for row, integer, low, high in zip(point, whole, self.low, self.high, strict=True)
         ]
+        # One order for all relations, so that later ones undo less. Those in few tend to go first.
+        uses = Counter(i for bound in self.bounds for i in bound.levers)
+        order = {i: count + 8 * torch.rand(()).item() for i, count in uses.items()}
         for bound in self.bounds * rounds:
             gap, new = self._gap(bound, cells)
             binds = self._binds(bound, new)
-            for i in (bound.levers[j] for j in torch.randperm(len(bound.levers))):
+            for i in sorted(bound.levers, key=order.__getitem__):
                 if not (broken := binds & (gap > 0)).any():
                     break
                 now = cells[i]

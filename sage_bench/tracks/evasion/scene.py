@@ -18,7 +18,7 @@ from sage_bench.data.table import Labelled
 from sage_bench.errors import InputError
 from sage_bench.rows import Rows
 from sage_bench.tracks.evasion.judge import Judge
-from sage_bench.tracks.evasion.search import GRADIENT_STEPS, Search
+from sage_bench.tracks.evasion.search import Search
 
 DONORS = 4096
 BATCH = 2048
@@ -110,7 +110,7 @@ def attempt(
             tried = search.open
             for other in filter(None, earlier):
                 search.offer(other.points[level][:, None, batch], "transfer")
-            search.climb(GRADIENT_STEPS)
+            search.climb(1 + queries // 128)
             search.evolve(queries, scene.donors)
             search.trim(tried[search.merit[tried] > 0])
             points[level][:, batch], stages[level, batch] = search.point, search.stage

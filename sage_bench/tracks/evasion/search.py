@@ -17,7 +17,7 @@ from sage_bench.tracks.evasion.judge import Judge
 STAGES = (CLEAN, "transfer", "gradient", "queries")
 GRADIENT_STEPS = 10
 BROOD = 16
-"""Tries for each row in one generation."""
+"""Tries for each row in one generation. The last few rows of a batch get up to eight times more."""
 PATIENCE = 5
 """Generations without progress, after which a row starts afresh."""
 
@@ -62,16 +62,20 @@ class Search:
                 merit = self.judge.rate(room, tried, self.point[:, rows])
                 self.keep(rows, tried[:, 0], merit[0], stage)
 
-    def climb(self, steps: int) -> None:
-        """Adaptive signed ascent on the controlled features, with a repair after each step."""
+    def climb(self, starts: int) -> None:
+        """Adaptive signed ascent, with a repair after each step. Later starts are random."""
         if not len(rows := self.open):
             return
-        room = self.room.only(rows)
-        slope, width = _Slope(self.judge, room), (room.high - room.low).clamp(min=1e-300)
-        start = ((self.point[:, rows] - room.low) / width).T
-        box = Box(torch.zeros_like(start), torch.ones_like(start))
-        adaptive_ascend(slope, start, lambda z: z[:, 0], box, steps, 1.0)
-        self.keep(rows, slope.point, slope.merit, "gradient")
+        room = self.room.only(rows.repeat(starts))
+        shares = torch.rand_like(room.low)
+        own = (self.point - self.room.low) / (self.room.high - self.room.low)
+        shares[:, : len(rows)] = own[:, rows].nan_to_num()
+        slope, box = _Slope(self.judge, room), Box(shares.T * 0, shares.T * 0 + 1)
+        adaptive_ascend(slope, shares.T, lambda z: z[:, 0], box, GRADIENT_STEPS, 1.0)
+        for point, merit in zip(
+            slope.point.chunk(starts, 1), slope.merit.chunk(starts), strict=True
+        ):
+            self.keep(rows, point, merit, "gradient")
 
     def evolve(self, queries: int, donors: Tensor) -> None:
         """Mutate each row's point and keep the best try, starting afresh where that stalls.
@@ -86,7 +90,8 @@ class Search:
                 break
             fresh = stalled >= PATIENCE
             passed = self.point[:, (self.merit >= 1) & (self.stage > 0)]
-            tried = room.project(_mutate(room, point, fresh, donors, passed))
+            brood = BROOD * min(max(len(self.merit) // (3 * len(rows)), 1), 8)
+            tried = room.project(_mutate(room, point, brood, fresh, _pooled(donors, passed)))
             merit, best = self.judge.rate(room, tried, point).max(0)
             found = tried[:, best, torch.arange(len(rows))]
             self.keep(rows, found, merit, "queries")
@@ -134,14 +139,19 @@ class _Slope(nn.Module):
         return merit[:, None].double()
 
 
-def _mutate(room: Room, point: Tensor, fresh: Tensor, donors: Tensor, passed: Tensor) -> Tensor:
+def _pooled(donors: Tensor, passed: Tensor) -> Tensor:
+    """As many of the one as of the other."""
+    if not passed.shape[1]:
+        return donors
+    return torch.cat([donors, passed[:, torch.randint(passed.shape[1], donors.shape[1:])]], 1)
+
+
+def _mutate(room: Room, point: Tensor, brood: int, fresh: Tensor, donors: Tensor) -> Tensor:
     """A brood of tries. Each changes about one, two, half or all of its row's levers."""
     levers, n = point.shape
     point, low, high, start = (part[:, None] for part in (point, room.low, room.high, room.start))
-    if passed.shape[1]:
-        donors = torch.cat([donors, passed[:, torch.randint(passed.shape[1], donors.shape[1:])]], 1)
-    given = donors.index_select(1, torch.randint(donors.shape[1], (BROOD * n,))).view(-1, BROOD, n)
-    draw = torch.rand(levers, BROOD, n, dtype=torch.float64)
+    given = donors.index_select(1, torch.randint(donors.shape[1], (brood * n,))).view(-1, brood, n)
+    draw = torch.rand(levers, brood, n, dtype=torch.float64)
     swing = (2 * draw - 1).pow_(3)
     choices = [
         given,
@@ -151,8 +161,8 @@ def _mutate(room: Room, point: Tensor, fresh: Tensor, donors: Tensor, passed: Te
         point.addcmul(swing, high - low),
         point * swing.mul(5).exp_(),
     ]
-    kind = torch.randint(len(choices), (1, levers, BROOD, n))
+    kind = torch.randint(len(choices), (1, levers, brood, n))
     kind[:, :, ::3] = 0  # a third of the tries copy from one donor alone
     changed = torch.stack(torch.broadcast_tensors(*choices)).gather(0, kind)[0]
-    odds = torch.tensor([1.5 / levers, 3 / levers, 0.5, 1]).repeat(BROOD // 4)[:, None]
-    return torch.where(torch.rand(levers, BROOD, n) < odds + fresh, changed, point)
+    odds = torch.tensor([1.5 / levers, 3 / levers, 0.5, 1]).repeat(brood // 4)[:, None]
+    return torch.where(torch.rand(levers, brood, n) < odds + fresh, changed, point)

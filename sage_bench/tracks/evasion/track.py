@@ -30,8 +30,8 @@ ADDED = ("dataset", "seed", "system", "attack", "budget", "source_row")
 class Evasion(Track):
     max_rows: PositiveInt | None = 10_000
     """Score on a stratified sample of the test rows, benign ones included."""
-    queries: PositiveInt = 400
-    """The most tries of the gradient-free search, for each row and level."""
+    queries: PositiveInt = 512
+    """The effort for each row and level: this many tries, and a gradient start for every 128."""
     save_rows: bool = False
     """Write the rows that pass to `evading-rows.csv`."""
 
