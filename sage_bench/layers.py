@@ -33,15 +33,23 @@ class Quantise(nn.Module):
 
 
 class Ramps(nn.Module):
-    """Output `i` rises from 0 to 1 as feature `column[i]` goes from `start[i]` over `width[i]`."""
+    """Output `i` rises by 1, from `floor[i]`, as feature `column[i]` crosses a stretch of values.
+
+    That stretch begins at `start[i]` and is `width[i]` long.
+    """
 
     column: Tensor
+    start: Tensor
+    width: Tensor
+    floor: Tensor
 
-    def __init__(self, column: Tensor, start: Tensor, width: Tensor):
+    def __init__(self, column: Tensor, start: Tensor, width: Tensor, floor: Tensor | float = 0.0):
         super().__init__()
-        self.register_buffer("column", column.clone())
-        self.start = nn.Parameter(start.clone(), requires_grad=False)
-        self.width = nn.Parameter(width.clone(), requires_grad=False)
+        floor = torch.zeros_like(start) + floor
+        parts = {"column": column, "start": start, "width": width, "floor": floor}
+        for name, value in parts.items():
+            self.register_buffer(name, value.clone())
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x.index_select(1, self.column) - self.start) / self.width).clamp(0, 1)
+        along = x.index_select(1, self.column).sub_(self.start).div_(self.width)
+        return along.clamp_(0, 1).add_(self.floor)

@@ -84,9 +84,9 @@ class Task:
     def threat(self, eps: float) -> Threat:
         return Threat.of(self.space, eps, self.device)
 
-    def new_model(self, hidden: list[int] | None = None) -> nn.Sequential:
-        """An untrained net of the suite's shape, or with these `hidden` widths."""
-        widths = [self.space.width, *(self.model.hidden if hidden is None else hidden)]
+    def new_model(self, hidden: list[int] | None = None, inputs: int = 0) -> nn.Sequential:
+        """An untrained net of the suite's shape, or with these `hidden` widths or `inputs`."""
+        widths = [inputs or self.space.width, *(self.model.hidden if hidden is None else hidden)]
         layers = [part for a, b in pairwise(widths) for part in (nn.Linear(a, b), nn.ReLU())]
         return nn.Sequential(*layers, nn.Linear(widths[-1], len(self.classes))).to(self.device)
 
@@ -124,11 +124,11 @@ class Task:
             return value.detach()
 
         step: Step = Replayed(learn) if static and self.device.type == "cuda" else learn
-        validation = _draw(self.validation, plan.balance)
+        validation = self.validation.draw(plan.balance)
         best, best_state, waited = math.inf, None, 0
         for epoch in range(plan.epochs):
             model.train()
-            rows = _draw(self.train, plan.balance)
+            rows = self.train.draw(plan.balance)
             for start in range(0, len(rows), size):
                 self.epoch.fill_(epoch + start / len(rows))
                 value = step(rows.x[start : start + size], rows.y[start : start + size])
@@ -146,16 +146,6 @@ class Task:
         if best_state is not None:
             model.load_state_dict(best_state)
         return model
-
-
-def _draw(rows: Rows, balance: float) -> Rows:
-    """As many rows in random order, a class of `n` rows having a share of `n ** (1 - balance)`."""
-    order = torch.randperm(len(rows), device=rows.y.device)
-    if balance:
-        edges = (rows.y.bincount().double() ** -balance)[rows.y[order]].cumsum(0)
-        points = (order + 0.5) / len(rows) * edges[-1]
-        order = order[torch.searchsorted(edges, points)][torch.randperm(len(rows))]
-    return rows[order]
 
 
 def _mean_loss(model: nn.Module, loss: Loss, rows: Rows) -> float:

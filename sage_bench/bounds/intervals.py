@@ -70,5 +70,5 @@ def rounding_error(layer: nn.Linear, box: Box) -> Tensor:
 
 
 def _halves(box: Box) -> tuple[Tensor, Tensor]:
-    centre = (box.lo + box.hi) / 2
+    centre = (box.lo + box.hi).mul_(0.5)
     return centre, box.hi - centre

@@ -27,7 +27,7 @@ RISING: dict[type, Callable[[Any], Any]] = {
     nn.PReLU: lambda layer: (layer.weight >= 0).all(),
     nn.Softplus: lambda layer: layer.beta >= 1 and layer.threshold >= 20,
     Quantise: lambda layer: all(part.ndim <= 1 for part in layer.buffers()),
-    Ramps: lambda layer: layer.start.ndim == layer.width.ndim == 1 and (layer.width > 0).all(),
+    Ramps: lambda layer: all(part.ndim == 1 for part in layer.buffers()) and layer.width.min() > 0,
 }
 """The layers whose outputs never fall as an input rises, each with the condition for that."""
 

@@ -1,6 +1,7 @@
 """The built-in defenses."""
 
 import sage_bench as sb
+from sage_builtin.defenses.certified import Certified
 from sage_builtin.defenses.distillation import Distillation
 from sage_builtin.defenses.feature_squeezing import FeatureSqueezing
 from sage_builtin.defenses.forest import Forest
@@ -28,6 +29,7 @@ def sage_defenses() -> dict[str, type[sb.Defense]]:
         "rslad": Rslad,
         "feature-squeezing": FeatureSqueezing,
         "gaussian-noise": GaussianNoise,
+        "certified": Certified,
         "gradient-boosting": GradientBoosting,
         "forest": Forest,
     }

@@ -45,6 +45,14 @@ def threats(task: sb.Task, eps: float | list[float]) -> Callable[[Tensor], sb.Th
     return draw
 
 
+@torch.no_grad()
+def sharpen(net: nn.Sequential, factor: float) -> nn.Sequential:
+    """Multiply the net's scores by `factor`, in its last layer."""
+    for weight in net[-1].parameters():
+        weight *= factor
+    return net
+
+
 class Adversarial(Trained):
     """A defense that trains on rows found by signed gradient steps."""
 

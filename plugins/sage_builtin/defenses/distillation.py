@@ -1,10 +1,9 @@
-import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 import sage_bench as sb
-from sage_builtin.defenses.common import Trained
+from sage_builtin.defenses.common import Trained, sharpen
 
 
 class Distillation(Trained):
@@ -33,8 +32,4 @@ class Distillation(Trained):
             soft = sb.divergence(softening * teacher(x))(softening * scores).mean()
             return soft / softening**2 + self.hard_weight * cross_entropy(scale * scores, y)
 
-        student = self.train(task, task.new_model(self.hidden), loss)
-        with torch.no_grad():
-            for weight in student[-1].parameters():
-                weight *= scale
-        return student
+        return sharpen(self.train(task, task.new_model(self.hidden), loss), scale)

@@ -1,0 +1,81 @@
+import math
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+import sage_bench as sb
+from sage_builtin.defenses.common import Epsilons, Trained, sharpen, threats
+
+GAIN = 4
+"""Hidden units lie in [0, 1], so the scores need this factor to reach confident margins."""
+
+QUANTILES = 256
+
+
+class Certified(Trained):
+    """Train a net of monotone ramps on its own interval bounds, so that robustness can be proven.
+
+    Interval bound propagation (Gowal et al., 2018) with the generalised cross-entropy of Zhang and
+    Sabuncu (NeurIPS 2018), which gives up the rows that cannot be made robust.
+    """
+
+    eps: Epsilons = Field(default=[0, 0.1, 0.2, 0.3])
+    """The training budgets. Each row of each batch draws one."""
+    ramps: PositiveInt = 400
+    """About how many ramps the numeric columns share."""
+    hidden: list[PositiveInt] = Field(default=[64])
+    """The widths of the hidden layers, whose units saturate at 0 and 1."""
+    epochs: PositiveInt | None = None
+    """By default 24, or fewer on a large table or where the suite allows fewer."""
+    learning_rate: PositiveFloat = 0.01
+    """Adam's first step size, which falls evenly to 0."""
+    balance: float = Field(default=1, ge=0, le=1)
+    """How far rare classes are oversampled, from 0 to 1."""
+    give_up: float = Field(default=0.5, gt=0, le=1)
+    """The loss is (1 - p ** give_up) / give_up: cross-entropy near 0, the chance of error at 1."""
+    warm: float = Field(default=0.25, gt=0, le=1)
+    """The share of training over which the budgets grow from 0."""
+
+    def fit(self, task: sb.Task) -> nn.Module:
+        threat = threats(task, self.eps)
+        sample = task.train.draw(self.balance, 10_000).x
+        ramps = place_ramps(sample, threat(sample), self.ramps)
+        rest = task.new_model(self.hidden, inputs=len(ramps.column))
+        net = nn.Sequential(ramps, *(nn.Hardtanh(0, 1) if type(p) is nn.ReLU else p for p in rest))
+        usual = min(24, task.model.epochs, max(6, math.ceil(1_400_000 / len(task.train))))
+        epochs = self.epochs or usual
+
+        def loss(model: nn.Sequential, x: Tensor, y: Tensor) -> Tensor:
+            drawn = threat(x)
+            box = drawn.at(drawn.eps * (task.epoch / (self.warm * epochs)).clamp(max=1)).box(x)
+            worst = -GAIN * sb.interval_margins(model, box, y)
+            log_p = -cross_entropy(worst, y, reduction="none")
+            return (1 - (self.give_up * log_p).exp().mean()) / self.give_up
+
+        self.train(task, net, loss, epochs=epochs, warmup=epochs, anneal=True)
+        return sharpen(net, GAIN)
+
+
+def place_ramps(x: Tensor, threat: sb.Threat, count: int) -> sb.Ramps:
+    """About `count` ramps, end to end along each column that can move, and one on each other.
+
+    A robust threshold lies just outside a box, so ramps go where the edges of the boxes of `x` are.
+    Their density is the square root of the edges', which serves both a column's bulk and its tail.
+    """
+    edges = torch.cat(threat.box(x)).sort(0).values
+    marks = edges[torch.linspace(0, len(edges) - 1, QUANTILES + 1).long()].T.cpu()
+    masses = nn.functional.pad(marks.diff().clamp(max=1).sqrt().cumsum(1), (1, 0))
+    mutable = threat.mutable.cpu()
+    shares = (count * masses[:, -1] / masses[mutable, -1].sum()).nan_to_num().round().clamp(min=1)
+    parts = []
+    for column, (mark, mass) in enumerate(zip(marks, masses, strict=True)):
+        cuts = torch.linspace(0, 1, int(shares[column]) + 1) * mass[-1]
+        knots = mark[torch.searchsorted(mass, cuts)].unique()
+        if len(knots) == 1 or not mutable[column]:
+            knots = threat.lower[column].cpu() + torch.arange(2)
+        parts.append((torch.full((len(knots) - 1,), column), knots[:-1], knots.diff().clamp(max=2)))
+    ramps = sb.Ramps(*map(torch.cat, zip(*parts, strict=True))).to(x.device)
+    ramps.floor -= ramps(x).mean(0)  # centred inputs keep the first layer out of saturation
+    return ramps
