@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
-from zipfile import ZipFile
 
 import numpy as np
-import pandas as pd
 import torch
 from rich import box
 from rich.console import Console
@@ -19,6 +17,7 @@ from rich.table import Table
 import sage_bench as sb
 from sage_bench.data.split import Split, split
 from sage_bench.data.table import label
+from sage_builtin.datasets.unsw_nb15 import UnswNb15
 
 T = TypeVar("T")
 
@@ -34,13 +33,9 @@ def unsw(many_classes: bool = False) -> Split:
     folder = Path(os.environ.get("SAGE_BENCH_DATA", "")) / "unsw-nb15"
     if not folder.is_dir():
         raise SystemExit("Set SAGE_BENCH_DATA to the folder that holds unsw-nb15/.")
-    name = "UNSW_NB15_training-set.csv"
-    with ZipFile(folder / f"{name}.zip") as archive, archive.open(name) as file:
-        frame = pd.read_csv(file)
-    target, other = ("attack_cat", "label") if many_classes else ("label", "attack_cat")
+    table = UnswNb15(target="many-class" if many_classes else "two-class").load(folder)
     seed()
-    benign = "Normal" if many_classes else "0"
-    return split(label(sb.Table(frame.drop(columns=["id", other]), target, benign)))
+    return split(label(table))
 
 
 def task(data: Split, **model: Any) -> sb.Task:

@@ -40,4 +40,6 @@ class AutoPGD(sb.Attack):
             top = scores.topk(3).values
             return margin(scores) / (top[:, 0] - top[:, 2] + 1e-12)
 
-        return {"cross-entropy": sb.cross_entropy(y), "margin": margin, "dlr": dlr}[self.loss]
+        if self.loss == "dlr":
+            return dlr
+        return margin if self.loss == "margin" else sb.cross_entropy(y)
