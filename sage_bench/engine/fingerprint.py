@@ -8,9 +8,7 @@ import importlib.metadata
 import importlib.util
 import platform
 import sys
-import sysconfig
 import uuid
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,7 +22,6 @@ VIEWS = {"cli", "report", "guard", "leaderboard", "authoring", "testing.py"}
 """Parts of the core that no step runs."""
 LIBRARIES = ("torch", "numpy", "scipy", "pandas", "scikit-learn", "pyarrow", "pydantic")
 UNSAVED = "unsaved"
-INSTALLED = [Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")]
 
 _tokens: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 _providers = cache(importlib.metadata.packages_distributions)
@@ -100,8 +97,8 @@ def _visit(name: str, package: str, parts: dict[str, str], files: list[Path]) ->
     if top in LIBRARIES or top == "__main__" or (spec := importlib.util.find_spec(top)) is None:
         return
     root = Path(next(iter(spec.submodule_search_locations or []), spec.origin or ""))
-    if top != package and any(root.is_relative_to(folder) for folder in INSTALLED):
-        parts[top] = _library_version(top)
+    if top != package and (version := _library_version(top, root.parent, package)):
+        parts[top] = version
         return
     path = root.joinpath(*rest)
     for file in (path / "__init__.py", path.with_suffix(".py")):
@@ -115,16 +112,22 @@ def _visit(name: str, package: str, parts: dict[str, str], files: list[Path]) ->
 
 
 @cache
-def _library_version(module: str) -> str:
-    return " ".join(sorted({importlib.metadata.version(d) for d in _providers().get(module, [])}))
+def _library_version(module: str, folder: Path, package: str) -> str:
+    """Empty for the user's own code: what is editable, not installed, or shipped with `package`."""
+    providers = set(_providers().get(module, [])) - set(_providers().get(package, []))
+    if not any(folder.glob("*.dist-info")):
+        return ""
+    return " ".join(sorted(map(importlib.metadata.version, providers)))
 
 
-def _imports(source: str, package: str) -> Iterator[str]:
+@cache
+def _imports(source: str, package: str) -> list[str]:
     """Every module that `source` may import, inside functions too."""
+    names = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield base
-            yield from (f"{base}.{alias.name}" for alias in node.names)
+            names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    return names
