@@ -191,7 +191,7 @@ def _sniff(head: str, layout: Layout, tally: Counter[str]) -> Dialect:
         raise InputError("it has one column. If it has more, set `separator`.")
     filled = [sum(bool(cell.strip()) for cell in cells) for _, _, cells in rows]
     first = next(i for i, count in enumerate(filled) if count > max(filled) / 2)
-    while rows[first][2][0].startswith("#") and len(rows[first][2]) < width:
+    while rows[first + 1 :] and rows[first][2][0].startswith("#") and len(rows[first][2]) < width:
         first += 1
     before, after, header = rows[first]
     body = [cells for _, _, cells in rows[first + 1 :]]

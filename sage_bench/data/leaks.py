@@ -106,6 +106,10 @@ def _by_label(column: pd.Series, y: np.ndarray, harmless: np.ndarray) -> str | N
     if names_class and (not numeric or pairs == len(np.unique(y))):
         return f"{LABEL}: its value gives the class"
     benign_values = np.unique(codes[harmless])
-    if len(benign_values) == 1 and benign_values[0] not in codes[~harmless]:
+    if (
+        harmless.sum() >= 10
+        and len(benign_values) == 1
+        and benign_values[0] not in codes[~harmless]
+    ):
         return f"{LABEL}: its value tells benign rows from all others"
     return None

@@ -149,7 +149,7 @@ class Space(BaseModel):
     @property
     def bounds(self) -> np.ndarray:
         """The lower and upper edge of each encoded column's training range, `(2, width)`."""
-        edges = np.repeat(np.float32([[0], [1]]), self.width, axis=1)
+        edges = np.repeat(np.array([[0], [1]], np.float32), self.width, axis=1)
         for i, number in enumerate(self.numbers):
             edges[:, i] = number.encode(np.array([number.low, number.high]))
         return edges

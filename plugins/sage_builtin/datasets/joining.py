@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import sage_bench as sb
 
@@ -48,9 +48,9 @@ def _instants(times: pd.Series, form: str | None) -> np.ndarray:
     import pandas as pd
 
     written = times.cat.categories
-    tries = [{"format": form}] if form else [{"format": "ISO8601"}, {}, {"dayfirst": True}]
+    guesses: list[dict[str, Any]] = [{"format": "ISO8601"}, {}, {"dayfirst": True}]
     readings = []
-    for options in tries:
+    for options in [{"format": form}] if form else guesses:
         try:
             with warnings.catch_warnings(action="ignore"):
                 parsed = pd.to_datetime(written, utc=True, **options)

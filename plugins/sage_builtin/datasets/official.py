@@ -149,7 +149,8 @@ def _heads(
     folder: Path, editions: Sequence[Edition]
 ) -> tuple[dict[sb.File, pd.DataFrame], dict[sb.File, str]]:
     """The first rows of each table under `folder`, and why each other file cannot be read."""
-    heads, faults = {}, {}
+    heads: dict[sb.File, pd.DataFrame] = {}
+    faults: dict[sb.File, str] = {}
     layouts = [None, *(edition.layout for edition in editions if edition.headless)]
     for path in sb.list_folder(folder):
         for file in sb.list_files(path, folder) if path.suffix.lower() in TABLES else []:

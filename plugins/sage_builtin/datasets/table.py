@@ -150,6 +150,9 @@ class OwnTable(sb.Dataset, sb.Layout):
         if mixed := {name: what for name, what in sheet.mixed.items() if name not in dropped}:
             raise sb.MixedColumns(mixed)
         features = frame.drop(columns=[*dropped, *labels])
+        if features.columns.empty:
+            reasons = "; ".join(f"{name!r} ({why})" for name, why in dropped.items())
+            raise sb.InputError(f"every column is dropped: {reasons}. Spare some with `keep`.")
         if words := list(features.select_dtypes("category")):
             notes.append(f"Read as categories: {', '.join(words)}. Other features are numbers.")
         held = None
