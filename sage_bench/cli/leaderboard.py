@@ -10,7 +10,10 @@ from sage_bench.cli import terminal
 
 def leaderboard(
     results: Annotated[list[Path], typer.Argument(help="results.json files, or runs' folders.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For leaderboard.md and index.html.")],
+    out: Annotated[
+        Path,
+        typer.Option(metavar="DIR", file_okay=False, help="For leaderboard.md and index.html."),
+    ],
 ) -> None:
     """Merge runs, and rank their systems by worst-case balanced accuracy."""
     from sage_bench.leaderboard import merge, read, show, write

@@ -11,7 +11,8 @@ from sage_bench.cli import terminal
 def report(
     results: Annotated[Path, typer.Argument(help="A results.json, or the folder of a run.")],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="[default: the folder of RESULTS]")
+        Path | None,
+        typer.Option(metavar="DIR", file_okay=False, help="[default: the folder of RESULTS]"),
     ] = None,
 ) -> None:
     """Redraw a run's report, figures and CSV and LaTeX tables from its results alone."""

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from sage_bench.leaderboard.runs import RANKED, Run, System
+from sage_bench.leaderboard.runs import EVASION, RANKED, Run, System
 from sage_bench.report.blocks import listed
 from sage_bench.report.scores import CONSTANT, REFERENCES, Scores
 from sage_bench.report.stats import Estimate, ordered, ranks
-from sage_bench.results import WORST, Detail, Record
+from sage_bench.results import CEILING, WORST, Detail, Record
 
 METRIC = "balanced_accuracy"
-TRACKS = (RANKED, "transfer", "evasion")
+TRACKS = (RANKED, "transfer", EVASION)
 EPSILONS = [0.01, 0.1, 0.2, 0.3]
 """The paper's, over which the official rank is averaged."""
 REPEATABLE = 1e-9
@@ -95,6 +95,7 @@ class Board:
 
     def _ranked(self, named: dict[str, Entrant]) -> list[Row]:
         whole = all(self.scores.conditions.count((WORST, eps, None)) for eps in self.run.epsilons)
+        ceiling = self.scores.of(CEILING, METRIC, WORST)
         rows, contenders = {}, {}
         for name, entrant in named.items():
             score = self.scores.of(name, METRIC, WORST) if whole else None
@@ -103,6 +104,8 @@ class Board:
                 flags.append(f"lacks seed {listed(lacking)}")
             elif score is None:
                 flags.append("incomplete")
+            if score and ceiling and (score - ceiling).values.max() > REPEATABLE:
+                flags.append("above the ceiling")
             flags += ["runs disagree"] * entrant.disagrees
             rows[name] = Row(name, entrant, score, flags)
             if name not in REFERENCES and CONSTANT not in flags and not entrant.system.barred:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from sage_bench.errors import InputError
-from sage_bench.report.scores import Scores, blaming, by_track, entry
+from sage_bench.report.scores import Scores, blaming, by_track, entry, field
 from sage_bench.results import CEILING, ORACLE, UNDEFENDED, Results
 
 RANKED = "worst-case"
+EVASION = "evasion"
 UNSAVED = "unsaved"
 UNSCORED = ("selectors", "save_rows")
 
@@ -69,7 +70,8 @@ class Run:
     def settings(self, track: str) -> dict[str, Any]:
         """A track's settings, less those that move no score."""
         stated = self.results.suite["tracks"].get(track, {})
-        return {key: value for key, value in stated.items() if key not in UNSCORED}
+        scored = {key: value for key, value in stated.items() if key not in UNSCORED}
+        return scored | ({"limits": field(self.dataset, "constraints")} if track == EVASION else {})
 
     def differences(self, other: Run) -> list[str]:
         """What keeps this run from being ranked with `other`, its own values first."""

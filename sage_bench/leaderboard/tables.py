@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sage_bench.leaderboard.boards import METRIC, Board, Row
+from sage_bench.leaderboard.runs import EVASION
 from sage_bench.report.blocks import Block, Cell, Code, Heading, Table, Text, listed
 from sage_bench.report.stats import Estimate
 from sage_bench.results import CEILING, CLEAN, WORST
@@ -17,12 +18,12 @@ RULE = (
     "Systems share a rank (=) unless a paired t-test at 5% separates them."
 )
 LEGEND = (
-    "Clean is balanced accuracy with no attack. Macro F1 is in the worst case. Certified is the "
-    "balanced accuracy that is proven, beside the plain accuracy that is; not every system has a "
-    "proof. Transfer is macro-F1 under replayed attacks. Latency is for one row, on the "
-    "submitter's machine. No detector can exceed the ceiling."
+    "Clean is balanced accuracy with no attack. Macro F1 is in the worst case. Certified "
+    "accuracy is proven, where the system allows a proof. Transfer is macro-F1 under replayed "
+    "attacks. Latency is for one row, on the submitter's machine. No deterministic detector can "
+    "exceed the ceiling."
 )
-WIDE = ("Certified accuracy",)
+WIDE = ("Certified (plain)",)
 """Columns that a console leaves out."""
 
 
@@ -48,11 +49,11 @@ def ranking(board: Board) -> Table:
             board.tracks["transfer"].of(name, "macro_f1"),
             scores.detail(name, "row_ms"),
         ]
-        rank = "" if row.rank is None else f"{'=' * row.tied}{row.rank}"
+        rank = "" if row.rank is None else f"{row.rank}{'=' * row.tied}"
         flags = ["reference"] if name == CEILING else row.flags
         return [rank, name, row.score, *(cell or "" for cell in beside), ", ".join(flags)]
 
-    columns = ["Rank", "System", "Worst case", "Clean", "Macro F1", "Certified", *WIDE]
+    columns = ["Rank", "System", "Worst case", "Clean", "Macro F1", "Certified (balanced)", *WIDE]
     columns += ["Transfer", "Latency (ms)", "Flags"]
     rows = [cells(row) for row in board.rows]
     return Table(f"ranks {board.title}", "Ranks", columns, rows, LEGEND, labels=2)
@@ -66,7 +67,7 @@ def details(board: Board) -> Iterator[Table]:
         ["System", *(f"eps {eps:g}" for eps in epsilons)],
         [[name, *(board.scores.of(name, METRIC, WORST, e) for e in epsilons)] for name in names],
     )
-    evasion = board.tracks["evasion"]
+    evasion = board.tracks[EVASION]
     if evasion.budgets:
         rows: list[list[Cell]] = [
             [

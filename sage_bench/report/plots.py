@@ -42,6 +42,7 @@ LOOK: dict[Any, Any] = {
     "lines.linewidth": 1.4,
     "legend.frameon": False,
 }
+LEGEND: Any = "outside lower center"
 DPI = 120
 
 Series = Mapping[str, Sequence[Estimate | None]]
@@ -97,7 +98,7 @@ def save(figure: Figure, path: Path) -> None:
         warnings.simplefilter("ignore", UserWarning)  # a name in a script that the font lacks
         width, height = max(7, across * figure.size[0]), down * figure.size[1] + 0.5
         canvas = matplotlib.figure.Figure((width, height), DPI, layout="constrained")
-        legend = {}
+        legend: dict[str, Any] = {}
         for place, (title, draw) in enumerate(figure.panels.items(), 1):
             axes = canvas.add_subplot(down, across, place, title=plain(title))
             draw(axes)
@@ -106,5 +107,5 @@ def save(figure: Figure, path: Path) -> None:
         if legend:
             fit = max(1, int(width / (0.6 + 0.07 * max(map(len, legend)))))
             columns = math.ceil(len(legend) / math.ceil(len(legend) / fit))
-            canvas.legend(legend.values(), legend, loc="outside lower center", ncols=columns)
+            canvas.legend(legend.values(), legend, loc=LEGEND, ncols=columns)
         FigureCanvasAgg(canvas).print_png(path)  # savefig would draw twice

@@ -17,6 +17,7 @@ from sage_bench.results import CEILING, CLEAN, ORACLE, DatasetInfo, Part, Record
 
 REFERENCES = (ORACLE, CEILING)
 CONSTANT = "constant"
+DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 METRICS = {
     "macro_f1": "macro-F1",
     "eq5": "Eq. 5",
@@ -39,7 +40,7 @@ def blaming(source: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         raise InputError(f"{source} is damaged: {type(error).__name__}: {error}") from error
 
 
@@ -134,9 +135,10 @@ class Scores:
             and eps in (None, c[1])
             and budget in (None, c[2])
         ]
-        return _estimate(
+        found = _estimate(
             [[field(self._records.get((system, s, c)), metric) for c in chosen] for s in self.seeds]
         )
+        return found and replace(found, grain=1 / self.records[0].rows)
 
     def detail(self, system: str, key: str, digits: int = 3) -> Estimate | None:
         """A number from the system's details, such as its latency."""

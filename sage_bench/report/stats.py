@@ -23,6 +23,8 @@ class Estimate:
     digits: int = 1
     signed: bool = False
     bold: bool = False
+    grain: float = ROUNDING
+    """What one row is worth. Seeds that happen to agree exactly are tested with this spread."""
 
     @cached_property
     def mean(self) -> float:
@@ -43,7 +45,8 @@ class Estimate:
             return None
         if abs(self.mean) < ROUNDING:
             return 1.0
-        t = abs(self.mean) / max(self._error, ROUNDING**2)
+        least = self.scale * self.grain / np.sqrt(len(self.values))
+        t = abs(self.mean) / (self._error if self._error > ROUNDING else least)
         return float(2 * stdtr(len(self.values) - 1, -t))
 
     @property

@@ -200,8 +200,8 @@ def _latency(drawing: Drawing, view: Listing) -> Iterator[Block]:
             [system, scores.detail(system, "row_ms"), scores.detail(system, "batch_ms", 5)]
             for system in drawing.systems()
         ]
-        for row in rows if paper else []:
-            row.append(paper and (number(paper.row_ms.get(str(row[0])), 2) or ""))
+        if paper:
+            rows = [[*row, number(paper.row_ms.get(str(row[0])), 2) or ""] for row in rows]
         columns = ["System", "Row by row", "Batched", *[PAPER] * bool(paper)]
         yield drawing.table(scores, columns, rows, "Milliseconds for each row.")
 

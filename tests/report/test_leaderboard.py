@@ -32,13 +32,13 @@ def merge(command, tmp_path):
 
 
 def places(board):
-    return {name: rank.lstrip("'") for name, rank in board["Rank"].items() if rank}
+    return {name: rank for name, rank in board["Rank"].items() if rank}
 
 
 def test_runs_merge_into_one_ranking(make, merge, tmp_path):
     twin = {"twin": [0.73, 0.7, 0.7]}
     output, (board,) = merge(make(BUILT_IN | twin, TRACKS), make(MINE, TRACKS))
-    assert places(board) == {"mine": "1", "armour": "2", "cloak": "=3", "twin": "=3", "none": "5"}
+    assert places(board) == {"mine": "1", "armour": "2", "cloak": "3=", "twin": "3=", "none": "5"}
     assert "1 mine 91.3 ±2.9 95.0 91.3 91.3 0.500" in output
     page = (tmp_path / "out/leaderboard.md").read_text()
     assert "| mine | mine |  | shield 1.2 | `sage-bench run trial` |" in page
@@ -129,9 +129,19 @@ def test_two_entries_with_one_name_are_both_listed(make, merge, part):
 
 
 def test_a_rerun_that_disagrees_is_flagged_and_replaces_nothing(make, merge):
-    _, (board,) = merge(make(BUILT_IN, TRACKS), make(BUILT_IN | {"cloak": [0.99] * 3}, TRACKS))
+    _, (board,) = merge(make(BUILT_IN, TRACKS), make(BUILT_IN | {"cloak": [0.95] * 3}, TRACKS))
     assert places(board)["cloak"] == "2"
     assert list(board.index[board["Flags"] == "runs disagree"]) == ["cloak"]
+
+
+def test_an_impossible_score_is_flagged(make, merge):
+    _, (board,) = merge(make(BUILT_IN | {"magic": [0.9, 0.99, 0.9]}, TRACKS))
+    assert list(board.index[board["Flags"] == "above the ceiling"]) == ["magic"]
+
+
+def test_evasion_under_other_budgets_is_not_shown_as_comparable(make, merge, tmp_path):
+    merge(make(BUILT_IN, TRACKS), make(MINE, TRACKS, constraints={"controlled": {}}))
+    assert "| mine | n/a | n/a | n/a |" in (tmp_path / "out/leaderboard.md").read_text()
 
 
 def test_replayed_attacks_alone_cannot_rank(make, command, tmp_path):

@@ -45,6 +45,7 @@ def test_a_constant_answer_never_wins(make, markdown):
         (CLEAR, {"official_rows": 90_000}, "A sample gives no verdict"),
         ({"none": [0.3], "armour": [0.8]}, {}, "One seed"),
         ({"a": [0.9, 0.7, 0.8], "b": [0.7, 0.8, 0.75]}, {}, "cannot separate a from b"),
+        ({"a": [0.802, 0.702], "b": [0.8, 0.7]}, {}, "cannot separate"),  # by one row, twice
         ({"a": [0.9, 0.7, 0.8], "b": [0.9, 0.7, 0.8]}, {}, "a and b share the highest score"),
     ],
 )
@@ -133,3 +134,10 @@ assert "torch" not in sys.modules"""
     table = pd.read_csv(tmp_path / "tables/scores-by-attack-transfer-plant.csv", index_col=0)
     assert table.loc["average", "cloak"] == pytest.approx(71.333333)
     assert table.loc["average", "none ci95"] == pytest.approx(4.302653 / 3**0.5)
+
+
+def test_a_run_without_attacks_or_without_records(make, markdown):
+    results = make({"none": [0.3]})
+    results["records"] = [record for record in results["records"] if record["attack"] == "clean"]
+    assert "none alone is ranked, with 95.0 macro-F1 on clean rows" in answer(markdown(results))
+    assert answer(markdown(results | {"records": [], "datasets": []})) == "No system was scored."

@@ -1,6 +1,10 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+import tomli
 
 from sage_bench import suite
 from sage_bench.errors import InputError
@@ -164,3 +168,10 @@ def test_the_authors_suite_is_table_2_on_the_published_track(load, paper):
     authors = load("paper-authors")
     assert list(authors.tracks) == ["published"] and authors.portfolio == paper.portfolio
     assert authors.report.views[0].title.startswith("Table II")
+
+
+@pytest.mark.parametrize("page", ["reports.md", "leaderboard.md"])
+def test_the_suites_in_the_docs_load(load, page):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+    (example,) = re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
+    assert "trades" in [entry.method.name for entry in load(tomli.loads(example)).defenses]
