@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import sage_bench as sb
-from sage_builtin.selectors.competence import Competence, Gate, lowest_chance
+from sage_builtin.selectors.competence import Competence, Gate, holds
 
 EPS = 0.1
 
@@ -41,18 +41,17 @@ def lessons(rows):
     return sb.Outcomes(members, answers, 0 * index, index, rows, 2, reader(0, 1), threat)
 
 
-def test_the_lowest_chance_of_linear_members_is_the_closed_form():
-    rows = flows(50)
+def test_a_linear_member_holds_the_rows_beyond_epsilon_from_its_boundary():
+    rows = sb.Rows(0.2 * torch.randn(200, 4), torch.randint(2, (200,)), torch.arange(200))
     outcomes = lessons(rows)
-    margins = (2 * rows.y[:, None] - 1) * rows.x[:, 1:] - EPS
-    expected = (margins * torch.tensor([4, 4, 4000])).sigmoid()
-    assert torch.allclose(lowest_chance(outcomes, rows, outcomes.threat), expected, atol=1e-5)
+    expected = (2 * rows.y[:, None] - 1) * rows.x[:, 1:] > EPS
+    assert torch.equal(holds(outcomes, rows, outcomes.threat), expected)
 
 
 def test_it_finds_each_regions_robust_member_and_shuns_the_frail_one():
     rows, fresh = flows(400), flows(200)
     outcomes = lessons(rows)
-    assert outcomes.scores.argmax() == 2  # the frail member looks best, and hides its gradient
+    assert outcomes.scores.argmax() == 2  # the frail member looks best
     router = pickle.loads(pickle.dumps(Competence().fit(rows.x, outcomes)))
     detector = sb.Routed(router, outcomes.members)
     anywhere = outcomes.threat.box(fresh.x).sample()

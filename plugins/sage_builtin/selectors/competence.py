@@ -37,8 +37,8 @@ class Competence(sb.Selector):
     """The budgets to prepare for, as multiples of the epsilon that selectors learn at."""
     replay: float = Field(default=0, ge=0, le=1)
     """The share of the loss taken on replayed attacks as they are, whose labels it can read."""
-    balance: float = Field(default=0.5, ge=0, le=1)
-    """How far rare classes are oversampled: 0 takes rows as they come, 1 each class equally."""
+    caution: float = Field(default=3, ge=1)
+    """How many times more it costs to lose a row that the best static member holds."""
     hidden: PositiveInt = 64
     """The width of the net's two ReLU layers."""
     steps: PositiveInt = 1000
@@ -47,13 +47,14 @@ class Competence(sb.Selector):
     """The most source rows on which the members are attacked."""
 
     def fit(self, x: Tensor, outcomes: sb.Outcomes) -> Router:
-        odds = self._odds(outcomes.sources.y)
+        odds = balanced(outcomes.sources.y)
         rows = outcomes.sources[odds.multinomial(min(len(odds), self.max_rows))]
         threats = [outcomes.threat.at(outcomes.threat.eps * times) for times in self.reach]
-        # One example for each budget and source row: its box, and the members' competence there.
+        # One example for each budget and source row: its box, and which members hold it.
         boxes = sb.Box(*map(torch.cat, zip(*(t.box(rows.x) for t in threats), strict=True)))
-        competence = torch.cat([lowest_chance(outcomes, rows, threat) for threat in threats])
-        odds = self._odds(rows.y).repeat(len(threats))
+        held = torch.cat([holds(outcomes, rows, threat) for threat in threats])
+        odds = balanced(rows.y).repeat(len(threats))
+        odds[held[:, outcomes.scores.mean(0).argmax()]] *= self.caution
 
         net = nn.Sequential(
             *(nn.Linear(x.shape[1], self.hidden), nn.ReLU()),
@@ -64,7 +65,7 @@ class Competence(sb.Selector):
         optimiser = torch.optim.AdamW(net.parameters(), fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.005, total_steps=steps)
         for batch in odds.multinomial(steps * BATCH, replacement=True).split(BATCH):
-            box, loss = boxes.rows(batch), regret(competence[batch])
+            box, loss = boxes.rows(batch), regret(held[batch])
             stride = 0.35 * (box.hi - box.lo).amax(1, keepdim=True)
             worst = sb.ascend(net, box.sample(), loss, box, 3, stride)
             value = loss(net(worst)).mean()
@@ -78,28 +79,31 @@ class Competence(sb.Selector):
             schedule.step()
         return Gate(net).requires_grad_(False).eval()
 
-    def _odds(self, y: Tensor) -> Tensor:
-        return y.bincount()[y].float() ** -self.balance
+
+def balanced(y: Tensor) -> Tensor:
+    """Weights under which every class counts the same."""
+    return 1 / y.bincount()[y]
 
 
-def regret(competence: Tensor) -> sb.Objective:
-    """From the net's logits to minus the log of the chance that its mixture is right."""
-    return lambda logits: -((logits.softmax(1) * competence).sum(1) + FLOOR).log()
+def regret(right: Tensor) -> sb.Objective:
+    """From the net's logits to minus the log of the weight on the members that are `right`."""
+    return lambda logits: -((logits.softmax(1) * right).sum(1) + FLOOR).log()
 
 
-def lowest_chance(outcomes: sb.Outcomes, rows: sb.Rows, threat: sb.Threat) -> Tensor:
-    """The least probability that each member was found to give the true class, `(n, members)`."""
+def holds(outcomes: sb.Outcomes, rows: sb.Rows, threat: sb.Threat) -> Tensor:
+    """Whether each member is right on a row clean, replayed, as a decoy and attacked itself."""
     box = threat.box(rows.x)
 
     def push(detector: nn.Module, y: Tensor) -> Tensor:
-        steps = 10 if threat.eps else 0
-        return sb.ascend(detector, rows.x, sb.margin(y), box, steps, threat.eps / 4)
+        if not threat.eps:
+            return rows.x
+        return sb.ascend(detector, rows.x, sb.margin(y), box, 10, threat.eps / 4)
 
     other = (rows.y + torch.randint_like(rows.y, 1, outcomes.classes)) % outcomes.classes
     shared = [rows.x, push(outcomes.baseline, rows.y), push(outcomes.baseline, other)]
 
-    def lowest(member: nn.Module) -> Tensor:
-        tried = [sb.scores(member, x).softmax(1) for x in (*shared, push(member, rows.y))]
-        return torch.stack(tried).amin(0).gather(1, rows.y[:, None])
+    def survives(member: nn.Module) -> Tensor:
+        answers = [sb.predict(member, x) for x in (*shared, push(member, rows.y))]
+        return (torch.stack(answers) == rows.y).all(0)
 
-    return torch.cat([lowest(member) for member in outcomes.members.values()], 1)
+    return torch.stack([survives(member) for member in outcomes.members.values()], 1)
