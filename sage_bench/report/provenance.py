@@ -56,6 +56,10 @@ def _facts(dataset: DatasetInfo) -> Iterator[str]:
         sizes = ", ".join(f"{n:,} {part}" for part, n in split.rows.items())
         overlap = f"{split.overlap:,} test rows have the features of a training row"
         yield f"Split with seed {split.seed}: {sizes}; {overlap}."
+        if split.distinct is not None and split.distinct < split.rows["test"]:
+            yield f"Distinct test rows with seed {split.seed}: {split.distinct:,}."
+        if split.untested:
+            yield f"Classes with no test row with seed {split.seed}: {', '.join(split.untested)}."
     reasons: dict[str, list[str]] = {}
     for column, reason in dataset.dropped.items():
         reasons.setdefault(reason, []).append(column)
