@@ -31,8 +31,8 @@ class Certified(Trained):
     """By default 24, or fewer on a large table or where the suite allows fewer."""
     learning_rate: PositiveFloat = 0.01
     """Adam's first step size, which falls evenly to 0."""
-    balance: float = Field(default=1, ge=0, le=1)
-    """How far rare classes are oversampled, from 0 to 1."""
+    balance: float | None = Field(default=None, ge=0, le=1)
+    """How far rare classes are oversampled: by default fully, if one is under half the largest."""
     give_up: float = Field(default=0.5, gt=0, le=1)
     """The loss is (1 - p ** give_up) / give_up: cross-entropy near 0, the chance of error at 1."""
     warm: float = Field(default=0.25, gt=0, le=1)
@@ -40,7 +40,9 @@ class Certified(Trained):
 
     def fit(self, task: sb.Task) -> nn.Module:
         threat = threats(task, self.eps)
-        sample = task.train.draw(self.balance, 10_000).x
+        sizes = task.train.y.bincount()
+        balance = float(2 * sizes.min() < sizes.max()) if self.balance is None else self.balance
+        sample = task.train.draw(balance, 10_000).x
         ramps = place_ramps(sample, threat(sample), self.ramps)
         rest = task.new_model(self.hidden, inputs=len(ramps.column))
         net = nn.Sequential(ramps, *(nn.Hardtanh(0, 1) if type(p) is nn.ReLU else p for p in rest))
@@ -54,7 +56,7 @@ class Certified(Trained):
             log_p = -cross_entropy(worst, y, reduction="none")
             return (1 - (self.give_up * log_p).exp().mean()) / self.give_up
 
-        self.train(task, net, loss, epochs=epochs, warmup=epochs, anneal=True)
+        self.train(task, net, loss, epochs=epochs, warmup=epochs, anneal=True, balance=balance)
         return sharpen(net, GAIN)
 
 
