@@ -70,6 +70,8 @@ def _answer(scores: Scores) -> Iterator[str]:
     elif close := [name for name, score in others if not top.beats(score)]:
         seeds = len(scores.seeds)
         yield f" No single winner: {seeds} seeds cannot separate {first} from {listed(close)}."
+    if scores.settings.get("same_rows"):
+        yield " Selectors are scored here on the source rows that they learnt from."
     if unranked := [name for name in entered if name not in ranked]:
         yield f" Not ranked, for missing scores or a constant answer: {listed(unranked)}."
 

@@ -141,3 +141,10 @@ def test_a_run_without_attacks_or_without_records(make, markdown):
     results["records"] = [record for record in results["records"] if record["attack"] == "clean"]
     assert "none alone is ranked, with 95.0 macro-F1 on clean rows" in answer(markdown(results))
     assert answer(markdown(results | {"records": [], "datasets": []})) == "No system was scored."
+
+
+def test_the_answer_admits_scoring_on_rows_learnt_from(make, markdown):
+    results = make(CLEAR)
+    assert "learnt from" not in answer(markdown(results))
+    results["suite"]["tracks"]["transfer"]["same_rows"] = True
+    assert "learnt from" in answer(markdown(results))
