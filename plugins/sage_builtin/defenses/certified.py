@@ -21,7 +21,7 @@ class Certified(Trained):
     Sabuncu (NeurIPS 2018), which gives up the rows that cannot be made robust.
     """
 
-    eps: Epsilons = Field(default=[0, 0.1, 0.2, 0.3])
+    eps: Epsilons = Field(default=[0.0, 0.1, 0.2, 0.3])
     """The training budgets. Each row of each batch draws one."""
     ramps: PositiveInt = 400
     """About how many ramps the numeric columns share."""
