@@ -11,10 +11,11 @@ import torch
 from scipy.stats import norm
 from torch import nn
 from torch.nn.functional import cross_entropy, kl_div
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import sage_bench as sb
 from sage_builtin.defenses import sage_defenses
-from sage_builtin.defenses.common import threats
+from sage_builtin.defenses.common import Trained, threats
 from sage_builtin.defenses.rgan import Game
 
 
@@ -211,3 +212,33 @@ def test_own_settings_replace_the_suites(make_task):
     net = make("trades", hidden=[5], epochs=2).fit(task)
     assert [layer.out_features for layer in net[::2]] == [5, 3]
     assert task.epoch == 2
+
+
+class Operations(TorchDispatchMode):
+    """Records each tensor operation with its plain numbers, as a CUDA graph would."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        numbers = [a for a in (*args, *kwargs.values()) if isinstance(a, int | float)]
+        self.seen.append((function.__name__.split(".")[0], numbers))
+        return function(*args, **kwargs)
+
+
+@pytest.mark.parametrize("name", [n for n, k in sage_defenses().items() if issubclass(k, Trained)])
+def test_its_loss_can_be_replayed_on_a_gpu(name, make_task):
+    task, records = make_task(), []
+    epoch = task.epoch
+    model, loss = loss_of(make(name), task)
+    for step in range(2):
+        rows = task.train[step::10]
+        epoch.fill_(3 * step)
+        model.zero_grad()
+        with Operations() as operations:
+            loss(model, rows.x[:64], rows.y[:64]).backward()
+        records.append(operations.seen)
+    assert records[0] == records[1]
+    assert not {"_local_scalar_dense", "nonzero", "lift_fresh"} & dict(records[0]).keys()
