@@ -30,6 +30,9 @@ from .data.read import Sheet as Sheet
 from .data.read import read_chunks as read_chunks
 from .data.read import read_head as read_head
 from .data.read import read_table as read_table
+from .data.repairs import Rate as Rate
+from .data.repairs import Repair as Repair
+from .data.repairs import repair as repair
 from .data.space import Space as Space
 from .data.table import Table as Table
 from .detectors import Routed as Routed
@@ -40,8 +43,12 @@ from .errors import MethodError as MethodError
 from .errors import nearest_choice as nearest_choice
 from .gradients import ascend as ascend
 from .gradients import slope as slope
+from .graph import Graph as Graph
+from .graph import open_graph as open_graph
+from .graph import read_graph as read_graph
 from .ground import Ground as Ground
 from .ground import Keeper as Keeper
+from .guard.runtime import Guard as Guard
 from .hookspecs import hookimpl as hookimpl
 from .layers import Quantise as Quantise
 from .layers import Ramps as Ramps

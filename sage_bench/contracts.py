@@ -92,6 +92,13 @@ class Attack(Method):
 class Defense(Method):
     """A way to train a detector."""
 
+    raw: ClassVar[bool] = False
+    """`fit` loads a module that takes what `Space.raw` gives, and the harness decodes its rows."""
+
+    def proves(self) -> float | None:
+        """The epsilon up to which a guard of this defense proves each row's radius, if at all."""
+        return None
+
     @abstractmethod
     def fit(self, task: Task) -> nn.Module:
         """Train a module from encoded rows to class scores."""

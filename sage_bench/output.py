@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import IO
 
 from filelock import FileLock
 
@@ -34,6 +35,26 @@ def publishing(out: Path, keep_earlier: Callable[[], bool] | None = None) -> Ite
                 _move_in(Path(folder), out, keep_earlier)
     except OSError as error:
         raise StorageError(f"Cannot write to {out}: {error.strerror}.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that becomes `path` only once it is whole. A device or a pipe is written to as is."""
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as file:
+                yield file
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
+            with (partial := Path(folder, target.name)).open("wb") as file:
+                yield file
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            partial.replace(target)
+    except OSError as error:
+        raise StorageError(f"Cannot write to {path}: {error.strerror}.") from error
 
 
 def _move_in(folder: Path, out: Path, keep_earlier: Callable[[], bool] | None) -> None:

@@ -83,8 +83,9 @@ class Plan:
 
     @property
     def loading(self) -> list[Step]:
-        """The steps that read and split every dataset. They run first, to meet bad input early."""
-        return [step for bench in self.benches for step in self.descriptions(bench)]
+        """The steps that read users' files. They run first, to meet bad input early."""
+        models = [s for bench in self.benches for s in bench.defenses.values() if s.stage == "load"]
+        return [step for bench in self.benches for step in self.descriptions(bench)] + models
 
     def call(self, entry: Entry) -> Call:
         if id(entry) not in self._calls:

@@ -20,6 +20,7 @@ from sage_bench.engine.execution import Execution, Watcher
 from sage_bench.engine.steps import Step
 from sage_bench.engine.workers import Processes, Workers
 from sage_bench.errors import InputError
+from sage_bench.origin import Origin
 from sage_bench.output import publishing
 from sage_bench.plan import Plan, default_data_dir, pick_device
 from sage_bench.registry import Registry
@@ -87,11 +88,16 @@ class Run:
                 steps = execution.missing(m.step for m in plan.measures if m.track == track)
                 execution.run(steps, watch)
                 if out is not None and steps and count < len(plan.tracks):
-                    save(*collect(plan, execution, plan.tracks[:count], self.command), out)
+                    self._save(*collect(plan, execution, plan.tracks[:count], self.command), out)
         results, tables = collect(plan, execution, plan.tracks, self.command)
         if out is not None:
-            save(results, tables, out)
+            self._save(results, tables, out)
         return results
+
+    def _save(self, results: Results, tables: dict[str, pd.DataFrame], out: Path) -> None:
+        plugins = [file.path for file in self.registry.files]
+        Origin.of(self.plan, self.cache.folder, plugins).remember(results)
+        save(results, tables, out)
 
 
 def run(

@@ -27,8 +27,11 @@ class Starter:
     """The file as the suite will read it."""
 
 
-def draft(settings: dict[str, Any], out: Path) -> Starter:
-    """Read the dataset that `settings` describe, and word a suite for it that belongs at `out`."""
+def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = None) -> Starter:
+    """Read the dataset that `settings` describe, and word a suite for it that belongs at `out`.
+
+    `model` has the settings of a trained model of the user's, which the suite then tests too.
+    """
     template = _template()
     use = "".join(template.blocks["use"](template.new_context()))
     reader = EntryReader(Registry(), Path.cwd())
@@ -44,6 +47,14 @@ def draft(settings: dict[str, Any], out: Path) -> Starter:
             given[key] = [*given.get(key, []), name]
         dataset = reader.read("datasets", given, "init").build()
         data = label(dataset.load(Path()))
+    if model:
+        model = {"use": "".join(template.blocks["model"](template.new_context()))} | model
+        defense = reader.read("defenses", model, "--model").build()
+        needs, own = defense.needs(data.table)
+        needs = {key: value for key, value in needs.items() if value and key not in settings}
+        settings = settings | {key: value for key, value in needs.items() if key != "keep"}
+        data = label(reader.read("datasets", given | needs, "init").build().load(Path()))
+        model = model | own | {"path": _portable(defense.path, out.parent)}
     table = data.table
     types: dict[str, dict[str, str]] = {"numbers": {}, "categories": {}}
     for name in data.features:
@@ -56,6 +67,7 @@ def draft(settings: dict[str, Any], out: Path) -> Starter:
     values |= {key: value for key, value in dataset if key in values and _is_path(value)}
     text = template.render(
         out=out,
+        model=model,
         name=out.stem,
         settings={key: _portable(value, out.parent) for key, value in values.items()},
         rows=len(data.y),

@@ -22,6 +22,12 @@ def seeded():
     np.random.seed(0)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_state(tmp_path_factory):
+    """Runs leave their notes for `export` here, not in the developer's home."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     """The folder of real files, which are never part of the repository."""

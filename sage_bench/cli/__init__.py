@@ -9,7 +9,18 @@ from typing import Annotated
 
 import typer
 
-from sage_bench.cli import authoring, cache, data, init, leaderboard, listing, report, run, terminal
+from sage_bench.cli import (
+    authoring,
+    cache,
+    data,
+    guard,
+    init,
+    leaderboard,
+    listing,
+    report,
+    run,
+    terminal,
+)
 
 app = typer.Typer(
     help="Find out which defense holds against adversarial network traffic.",
@@ -19,6 +30,8 @@ app = typer.Typer(
 )
 app.command()(init.init)
 app.command()(run.run)
+app.command()(guard.export)
+app.command()(guard.predict)
 app.command()(report.report)
 app.command()(leaderboard.leaderboard)
 app.command("list")(listing.list_methods)

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from sage_bench.cli import terminal
+
 
 def init(
     files: Annotated[
@@ -15,12 +17,17 @@ def init(
     label: Annotated[str, typer.Option(metavar="COLUMN", help="The column of classes.")],
     out: Annotated[Path, typer.Option(metavar="SUITE", help="The TOML file to write.")],
     benign: Annotated[str | None, typer.Option(metavar="VALUE", help="The harmless class.")] = None,
-    columns: Annotated[
-        str | None,
+    model: Annotated[
+        Path | None,
         typer.Option(
-            metavar="NAMES", help="For a file with no header: a,b,c or a file that lists them."
+            metavar="FILE", help="Your own model, as XGBoost's JSON or ONNX, to test too."
         ),
     ] = None,
+    model_more: Annotated[
+        list[str] | None,
+        typer.Option("--model-set", metavar="KEY=VALUE", help="Such as threshold=0.8. Repeatable."),
+    ] = None,
+    columns: terminal.Columns = None,
     more: Annotated[
         list[str] | None,
         typer.Option(
@@ -38,13 +45,10 @@ def init(
     paths = [str(file) for file in files]
     given = {"path": paths if paths[1:] else paths[0], "label": label, "benign": benign}
     settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    settings |= {"columns": _names(columns)} if columns else {}
-    settings |= dict(map(_setting, more or ()))
-    try:
-        made = starter.draft(settings, out)
-    except InputError as error:
-        how = "--columns a,b,c" if "`columns`" in str(error) else "--set KEY=VALUE"
-        raise InputError(f"{error}{f' (With init: {how})' * ('`' in str(error))}") from error
+    settings |= terminal.settings(columns, more)
+    own = model and {"path": str(model)} | terminal.settings(None, model_more)
+    with terminal.hinting("init"):
+        made = starter.draft(settings, out, own)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with out.open("x", encoding="utf-8") as file:
@@ -58,26 +62,6 @@ def init(
     print(*table.notes, sep="\n", end="\n" * bool(table.notes))
     if table.benign is None:
         print("No class is plainly the harmless one. Name it with --benign, or in the suite.")
+    if model:
+        print(f"Use only rows that {model.name} was not trained on, or its scores will flatter it.")
     print(f"Wrote {out}. Look it over, then: sage-bench run {quote(str(out))}")
-
-
-def _names(columns: str) -> list[str]:
-    """Names between commas or one a line, given as they are or in a file."""
-    import os
-
-    if os.path.isfile(columns):  # noqa: PTH113 (`Path` raises on a text too long for a name)
-        columns = Path(columns).read_text(encoding="utf-8-sig")
-    return [name.strip() for name in columns.replace(",", "\n").splitlines() if name.strip()]
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    """The value is TOML or, failing that, plain text."""
-    import tomli
-
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise typer.BadParameter(f"write KEY=VALUE, not {text!r}.", param_hint="--set")
-    try:
-        return key.strip(), tomli.loads(f"value = {value}")["value"]
-    except tomli.TOMLDecodeError:
-        return key.strip(), value

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,6 +23,12 @@ Plugins = Annotated[
 DataDir = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Datasets' folder [default: $SAGE_BENCH_DATA, or yours]."),
+]
+Columns = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAMES", help="For a file with no header: a,b,c or a file that lists them."
+    ),
 ]
 CacheDir = Annotated[
     Path | None,
@@ -51,3 +57,41 @@ def noting_earlier(out: Path, console: Console) -> Iterator[None]:
 
 def complain(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def settings(columns: str | None, more: list[str] | None) -> dict[str, Any]:
+    """What `--columns` and `--set` say."""
+    return ({"columns": _names(columns)} if columns else {}) | dict(map(_setting, more or ()))
+
+
+@contextmanager
+def hinting(command: str) -> Iterator[None]:
+    """Where a message names a suite's setting, add how this command takes it."""
+    from sage_bench.errors import InputError
+
+    try:
+        yield
+    except InputError as error:
+        how = "--columns a,b,c" if "`columns`" in str(error) else "--set KEY=VALUE"
+        how = "--model-set KEY=VALUE" if "model's `" in str(error) else how
+        raise InputError(f"{error}{f' (With {command}: {how})' * ('`' in str(error))}") from error
+
+
+def _names(columns: str) -> list[str]:
+    """Names between commas or one a line, given as they are or in a file."""
+    if os.path.isfile(columns):  # noqa: PTH113 (`Path` raises on a text too long for a name)
+        columns = Path(columns).read_text(encoding="utf-8-sig")
+    return [name.strip() for name in columns.replace(",", "\n").splitlines() if name.strip()]
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    """The value is TOML or, failing that, plain text."""
+    import tomli
+
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise typer.BadParameter(f"write KEY=VALUE, not {text!r}.", param_hint="--set")
+    try:
+        return key.strip(), tomli.loads(f"value = {value}")["value"]
+    except tomli.TOMLDecodeError:
+        return key.strip(), value

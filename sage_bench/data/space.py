@@ -103,14 +103,23 @@ class Space(BaseModel):
         features: Sequence[str],
         rows: np.ndarray | slice = slice(None),
         scaling: Scaling = "standard",
+        unfold: Sequence[str] = (),
     ) -> Space:
-        """Learn the encoding of `features` from these `rows` of `frame`, and from no other."""
+        """Learn the encoding of `features` from these `rows` of `frame`.
+
+        Other rows give only the names of their values in the categories to `unfold`.
+        """
         numeric = [name for name in features if pd.api.types.is_numeric_dtype(frame[name])]
         text = [name for name in features if not pd.api.types.is_numeric_dtype(frame[name])]
         columns = {name: floats(frame[name]) for name in numeric}
         space = cls(
             numbers=list(in_threads(lambda n: Number.fit(n, columns[n][rows], scaling), numeric)),
-            categories=[Category.fit(name, frame[name].iloc[rows]) for name in text],
+            categories=[
+                Category(name=name, values=sorted(map(str, frame[name].dropna().unique())))
+                if name in unfold
+                else Category.fit(name, frame[name].iloc[rows])
+                for name in text
+            ],
         )
         if space.width > MAX_WIDTH:
             raise InputError(
@@ -176,6 +185,15 @@ class Space(BaseModel):
 
         list(in_threads(fill, range(0, len(index), BLOCK)))
         return x
+
+    def raw(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+        """Raw rows as two matrices: float64 `numbers`, and `text` in which a missing cell is ""."""
+        numbers = frame[[number.name for number in self.numbers]]
+        text = frame[[category.name for category in self.categories]].astype(object)
+        return {
+            "numbers": numbers.to_numpy(np.float64, na_value=np.nan),
+            "text": text.where(text.notna(), "").map(str).to_numpy(object),
+        }
 
     def decode(self, x: np.ndarray) -> pd.DataFrame:
         """Encoded rows in raw units, as exactly as float32 allows. Nothing is rounded."""

@@ -57,7 +57,7 @@ def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = 
                 f"{len(np.unique(units[part >= 0]))} distinct rows or groups are too few to split: "
                 f"no {name} row is left."
             )
-    space = Space.fit(table.frame, data.features, index["train"], scaling)
+    space = Space.fit(table.frame, data.features, index["train"], scaling, table.unfold)
     encoded = {
         name: Rows(*map(torch.from_numpy, (space.encode(table.frame, rows), data.y[rows], rows)))
         for name, rows in index.items()

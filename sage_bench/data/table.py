@@ -11,7 +11,8 @@ import pandas as pd
 
 from sage_bench.constraints.declaration import Constraints, citing
 from sage_bench.constraints.rulebook import Rulebook
-from sage_bench.data.layout import MAX_COLUMNS
+from sage_bench.data.layout import MAX_COLUMNS, Layout
+from sage_bench.data.repairs import Repair
 from sage_bench.errors import InputError, nearest_choice
 
 MAX_CLASSES = 1_000
@@ -44,6 +45,12 @@ class Table:
     """What the reader of a report should know, such as cells that were read as missing."""
     constraints: Constraints | None = None
     """What valid traffic is and what its sender controls. The `evasion` track needs them."""
+    repairs: Mapping[str, Repair] = field(default_factory=dict)
+    """What `sb.repair` did to the columns of `frame`, so that a guard does it to raw rows too."""
+    layouts: Sequence[Layout] = ()
+    """How its files are read. A guard tries these on a file that cannot be read without."""
+    unfold: Sequence[str] = ()
+    """Categories whose every value is encoded apart, however rare."""
 
 
 @dataclass(frozen=True)

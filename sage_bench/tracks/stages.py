@@ -21,6 +21,7 @@ from sage_bench.data.split import SHARES, Split, stratified_sample
 from sage_bench.data.table import Labelled, Table, label
 from sage_bench.errors import MethodError
 from sage_bench.outcomes import Outcomes
+from sage_bench.raw import Decoded
 from sage_bench.rows import Rows
 from sage_bench.settings import Settings
 from sage_bench.threat import Threat
@@ -132,6 +133,13 @@ def train(
     if (width := detectors.scores(detector, probe).shape[1]) != len(split.classes):
         raise MethodError(f"The detector gives {width} scores for {len(split.classes)} classes.")
     return detector
+
+
+def adopt(defense: Defense, data: Labelled, split: Split, model: Model, device: str) -> nn.Module:
+    """Load a detector of raw rows, and hand it the rows that it is scored on as they were read."""
+    task = Task(split.train, split.validation, split.classes, split.benign, split.space, model)
+    held = torch.cat([split.selection.source, split.test.source]).numpy()
+    return Decoded(defense.fit(task), split.space, data.table.frame.iloc[held]).eval()
 
 
 def attack(

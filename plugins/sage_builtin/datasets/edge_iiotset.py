@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from sage_builtin.datasets.constraints.edge_iiotset import constraints
+import sage_bench as sb
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Edition, Official
 
 if TYPE_CHECKING:
@@ -88,21 +89,13 @@ class EdgeIiotset(Official):
     def wanted(self) -> Sequence[Edition]:
         return [edition for edition in self.editions if self.edition in (None, edition.name)]
 
-    def tidy(self, frame: pd.DataFrame) -> list[str]:
+    def repairs(self) -> dict[str, sb.Repair]:
         """An absent field is zero, spelt one way: the files' spellings tell the class."""
-        import pandas as pd
+        names = [n for n in DNN.columns if n in ONE_HOT or n not in (*self.categories, self.kind)]
+        return {name: sb.Repair(absent_is_zero=True, flag=name in FLAGS) for name in names}
 
-        impossible = 0
-        for name in frame.columns.drop(self.kind):
-            column = frame[name]
-            if name in ONE_HOT:
-                values = ["0" if _is_zero(value) else value for value in column.cat.categories]
-                frame[name] = pd.Categorical([*values, "0"]).take(column.cat.codes.to_numpy())
-            elif name in FLAGS and (wrong := (column != 0) & (column != 1)).any():
-                impossible += int(wrong.sum())
-                frame[name] = column.mask(wrong, 0)
-            elif name not in self.categories and column.hasnans:
-                frame[name] = column.fillna(0)
+    def tidy(self, frame: pd.DataFrame) -> list[str]:
+        impossible = sum(int((~frame[name].isin([0, 1])).sum()) for name in FLAGS if name in frame)
         notes = ["A missing cell is read as 0, the authors' value for an absent field."]
         if {"MITM", "DDoS_UDP"} & set(frame[self.kind].cat.categories):
             notes.append(
@@ -110,7 +103,3 @@ class EdgeIiotset(Official):
                 f"makes them easy to tell. {impossible:,} flags that were not 0 or 1 are read as 0."
             )
         return notes
-
-
-def _is_zero(value: str) -> bool:
-    return not value.lower().removeprefix("0x").strip("0.")

@@ -69,8 +69,12 @@ class Official(sb.Dataset):
     """More columns to leave out."""
 
     def tidy(self, frame: pd.DataFrame) -> list[str]:
-        """Repair this dataset's own faults in place. Gives notes for the report."""
+        """Correct the labels in place, before the `repairs`. Gives notes for the report."""
         return []
+
+    def repairs(self) -> dict[str, sb.Repair]:
+        """How the columns of any edition become this dataset's."""
+        return {new: sb.Repair(alias=old) for e in self.editions for old, new in e.rename.items()}
 
     def wanted(self) -> Sequence[Edition]:
         return self.editions
@@ -92,6 +96,8 @@ class Official(sb.Dataset):
         )
         frame = sheet.frame[used].rename(columns=names)
         notes = [*sheet.notes, *self.tidy(frame)]
+        repairs = {name: how for name, how in self.repairs().items() if name not in self.drop}
+        sb.repair(frame, repairs)
         if passed:
             listed = ", ".join(passed[:5]) + (f" and {len(passed) - 5} more" * (len(passed) > 5))
             notes.append(f"Not read, as copies, other editions or other tables: {listed}.")
@@ -111,6 +117,8 @@ class Official(sb.Dataset):
             partition=next((name for name, part in edition.parts.items() if part == counts), None),
             constraints=sb.fit_constraints(self.constraints(), frame, notes),
             notes=notes,
+            repairs=repairs,
+            layouts=[edition.layout for edition in self.editions if edition.headless],
         )
 
     def _dropped(self, edition: Edition) -> dict[str, str]:

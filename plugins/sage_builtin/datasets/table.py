@@ -39,6 +39,8 @@ class OwnTable(sb.Dataset, sb.Layout):
     """Columns to read as numbers. Any other text in them is a missing cell."""
     categories: list[str] = Field(default=[])
     """Columns to read as categories, even where they hold numbers."""
+    unfold: list[str] = Field(default=[])
+    """Categories whose every value is encoded apart, however rare, as your own model needs."""
     labels: Path | list[Path] | None = None
     """Other files that hold the `label` column, joined to the rows on `key`."""
     key: str | None = None
@@ -178,6 +180,8 @@ class OwnTable(sb.Dataset, sb.Layout):
             files=files,
             constraints=constraints_for(frame, self.constraints, notes),
             notes=notes,
+            layouts=[sb.Layout(**self.model_dump(include=set(sb.Layout.model_fields)))],
+            unfold=[sb.find_column(name, frame, "unfold") for name in self.unfold],
         )
 
     def _tidy_labels(self, sheet: sb.Sheet) -> list[str]:

@@ -91,16 +91,17 @@ class UnswNb15(Official):
     target: Target = "two-class"
     """Tell attacks from normal traffic, or also the kinds of attack from each other."""
 
+    def repairs(self) -> dict[str, sb.Repair]:
+        counts = ("ct_flw_http_mthd", "is_ftp_login", "ct_ftp_cmd")
+        return super().repairs() | {
+            **dict.fromkeys(counts, sb.Repair(absent_is_zero=True)),
+            "rate": sb.Repair(rate=sb.Rate(columns=["spkts", "dpkts"], less=1, per="dur")),
+        }
+
     def tidy(self, frame: pd.DataFrame) -> list[str]:
         notes = ["The TTL columns are kept, though in this testbed they alone tell most attacks."]
         if "rate" not in frame and "rate" not in self.drop:
             frame["attack_cat"] = sb.tidy_classes(frame["attack_cat"], unlabelled="normal")
-            frame.fillna(
-                dict.fromkeys(["ct_flw_http_mthd", "is_ftp_login", "ct_ftp_cmd"], 0), inplace=True
-            )
-            if {"spkts", "dpkts", "dur"} <= set(frame):
-                rate = (frame["spkts"] + frame["dpkts"] - 1) / frame["dur"]
-                frame["rate"] = rate.where(frame["dur"] > 0, 0)
             notes.append(
                 "Raw files: `rate` is computed as the partitions have it, and an empty HTTP or FTP "
                 "count is 0, since only some of the files leave them empty."

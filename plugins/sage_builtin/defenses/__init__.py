@@ -10,6 +10,7 @@ from sage_builtin.defenses.gaussian_augmentation import GaussianAugmentation
 from sage_builtin.defenses.gaussian_noise import GaussianNoise
 from sage_builtin.defenses.gradient_boosting import GradientBoosting
 from sage_builtin.defenses.interpolated_at import InterpolatedAt
+from sage_builtin.defenses.own_model.defense import OwnModel
 from sage_builtin.defenses.pgd_at import PgdAt
 from sage_builtin.defenses.rgan import Rgan
 from sage_builtin.defenses.rslad import Rslad
@@ -32,4 +33,5 @@ def sage_defenses() -> dict[str, type[sb.Defense]]:
         "certified": Certified,
         "gradient-boosting": GradientBoosting,
         "forest": Forest,
+        "model": OwnModel,
     }

@@ -9,6 +9,7 @@ from torch import nn
 
 import sage_bench as sb
 from sage_builtin.defenses.trees import Grown, Trees
+from sage_builtin.trees import forest_votes
 
 if TYPE_CHECKING:
     from sklearn.ensemble import RandomForestClassifier
@@ -27,6 +28,11 @@ class Voting(Trees):
         # The forest's own `predict_proba` spends milliseconds a call on checks and threads.
         votes[:, self.known] = sum(tree.value[:, 0].take(tree.apply(x), 0) for tree in self.trees)
         return np.log(votes + 0.5)
+
+    def to_onnx(self, graph: sb.Graph, x: str) -> str:
+        places = np.eye(self.classes, dtype=np.float32)[self.known]
+        votes = graph.op("MatMul", forest_votes(graph, x, self.trees), places)
+        return graph.op("Log", graph.op("Add", votes, 0.5))
 
 
 class Forest(Grown):

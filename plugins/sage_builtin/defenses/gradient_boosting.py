@@ -9,6 +9,7 @@ from torch import nn
 
 import sage_bench as sb
 from sage_builtin.defenses.trees import Grown, Trees
+from sage_builtin.trees import boosted_margins
 
 if TYPE_CHECKING:
     from xgboost import Booster
@@ -28,6 +29,10 @@ class Boosted(Trees):
             margins = self.model.inplace_predict(x, predict_type="margin").reshape(len(x), -1)
             scores[:, -margins.shape[1] :] = margins
         return scores
+
+    def to_onnx(self, graph: sb.Graph, x: str) -> str:
+        margins = boosted_margins(graph, x, self.model)
+        return graph.op("Pad", margins, [0, int(self.classes == 2), 0, 0])
 
 
 class GradientBoosting(Grown):

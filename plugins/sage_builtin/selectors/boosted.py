@@ -7,7 +7,9 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+import sage_bench as sb
 from sage_builtin.selectors.routers import BestMember, Classifying, Router
+from sage_builtin.trees import boosted_margins
 
 if TYPE_CHECKING:
     from xgboost import Booster
@@ -23,6 +25,9 @@ class BoostedRouter(Classifying):
     def classify(self, x: np.ndarray) -> np.ndarray:
         self.model.set_param({"nthread": torch.get_num_threads()})
         return self.model.inplace_predict(x, predict_type="margin").argmax(1)
+
+    def classify_onnx(self, graph: sb.Graph, x: str) -> str:
+        return graph.op("ArgMax", boosted_margins(graph, x, self.model), axis=1, keepdims=0)
 
 
 class XGBoost(BestMember):

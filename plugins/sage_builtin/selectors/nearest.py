@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,6 +20,19 @@ class NearestRouter(Classifying):
 
     def classify(self, x: np.ndarray) -> np.ndarray:
         return self._index.nearest(x, torch.get_num_threads())
+
+    def classify_onnx(self, graph: sb.Graph, x: str) -> str:
+        """Every distance, added up column by column as the index does, so that ties fall alike."""
+        distinct = np.sort(np.unique(self.x, axis=0, return_index=True)[1])
+
+        def nearest(row: str) -> str:
+            total = graph.constant(0.0)
+            for i, column in enumerate(self.x[distinct].T):
+                gap = graph.op("Sub", column, graph.op("Gather", row, i))
+                total = graph.op("Add", total, graph.op("Abs", gap))
+            return graph.op("ArgMin", total, keepdims=0)
+
+        return graph.op("Gather", distinct, graph.each_row(x, nearest))
 
 
 class Nearest(sb.Selector):

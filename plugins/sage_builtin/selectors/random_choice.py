@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
@@ -17,6 +19,10 @@ class Lottery(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         drawn = torch.randint(self.members, (len(x), 1), device=x.device)
         return x.new_zeros(len(x), self.members).scatter_(1, drawn, 1.0)
+
+    def to_onnx(self, graph: sb.Graph, x: str) -> str:
+        lots = graph.op("RandomUniformLike", graph.op("Gather", x, [0] * self.members, axis=1))
+        return graph.op("Hardmax", lots)
 
 
 class RandomChoice(sb.Selector):

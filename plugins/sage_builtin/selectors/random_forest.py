@@ -7,7 +7,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+import sage_bench as sb
 from sage_builtin.selectors.routers import BestMember, Classifying, Router
+from sage_builtin.trees import forest_votes
 
 if TYPE_CHECKING:
     from sklearn.ensemble import RandomForestClassifier
@@ -22,6 +24,10 @@ class ForestRouter(Classifying):
 
     def classify(self, x: np.ndarray) -> np.ndarray:
         return self.model.predict(x)
+
+    def classify_onnx(self, graph: sb.Graph, x: str) -> str:
+        votes = forest_votes(graph, x, [tree.tree_ for tree in self.model.estimators_])
+        return graph.op("ArgMax", votes, axis=1, keepdims=0)
 
 
 class RandomForest(BestMember):

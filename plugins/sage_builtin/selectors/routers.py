@@ -1,5 +1,7 @@
 """The routers that several selectors share."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -22,7 +24,7 @@ class Fixed(nn.Module):
         self.register_buffer("weights", torch.eye(members)[member])
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.weights.to(x).expand(len(x), -1)
+        return self.weights.to(x).expand(x.shape[0], -1)
 
 
 class Classifying(ABC):
@@ -36,6 +38,14 @@ class Classifying(ABC):
     @abstractmethod
     def classify(self, x: np.ndarray) -> np.ndarray:
         """Each row's index into `labels`."""
+
+    @abstractmethod
+    def classify_onnx(self, graph: sb.Graph, x: str) -> str:
+        """The same, in a graph."""
+
+    def to_onnx(self, graph: sb.Graph, x: str) -> str:
+        members = graph.op("Gather", self.labels.numpy(), self.classify_onnx(graph, x))
+        return graph.op("Gather", np.eye(self.members, dtype=np.float32), members)
 
     def __call__(self, x: Tensor) -> Tensor:
         answers = self.classify(x.detach().float().cpu().numpy()) if len(x) else []

@@ -1,0 +1,166 @@
+"""XGBoost's and scikit-learn's trees as ONNX operators."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+import sage_bench as sb
+
+if TYPE_CHECKING:
+    from xgboost import Booster
+
+KEY_BITS = 24
+"""How many splits order the rows of a batch: as many as float32 counts exactly."""
+
+
+class Tree(NamedTuple):
+    """One entry for each node. A row goes left where its feature is at most the threshold."""
+
+    left: np.ndarray
+    """Negative at a leaf."""
+    right: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    missing_left: np.ndarray
+    value: np.ndarray
+    """`(nodes, outputs)`."""
+    cover: np.ndarray
+    """How much of the training rows came through."""
+
+
+def forest_votes(graph: sb.Graph, x: str, grown: Sequence[Any]) -> str:
+    """The summed class shares of scikit-learn's trees, for rows with no missing cell."""
+    trees = []
+    for tree in grown:
+        near = tree.threshold.astype(np.float32)
+        threshold = np.where(near > tree.threshold, _below(near), near)
+        shape = tree.children_left, tree.children_right, tree.feature, threshold
+        trees.append(Tree(*shape, 0 * tree.feature, tree.value[:, 0], tree.n_node_samples))
+    return _in_order(graph, x, trees, lambda rows: _summed(graph, rows, trees))
+
+
+def boosted_margins(graph: sb.Graph, x: str, model: Booster, gaps: bool = False) -> str:
+    """XGBoost's margins `(n, outputs)`. With `gaps`, rows may hold NaN and category codes."""
+    saved = json.loads(model.save_raw("json"))["learner"]["gradient_booster"]
+    grown = saved.get("gbtree", saved)["model"]
+    sets: dict[tuple[int, tuple[int, ...]], int] = {}
+    outputs = [[leaf] for leaf in _intercepts(model)]
+    for i, (tree, output) in enumerate(zip(grown["trees"], grown["tree_info"], strict=True)):
+        weight = saved["weight_drop"][i] if "weight_drop" in saved else 1
+        outputs[output].append(_boosted_tree(tree, weight, sets, model.num_features(), gaps))
+    if sets:
+        x = graph.op("Concat", x, _memberships(graph, x, list(sets)), axis=1)
+
+    def margins(rows: str) -> str:  # ONNX Runtime has a quicker path for trees of one output
+        return graph.op("Concat", *(_summed(graph, rows, trees) for trees in outputs), axis=1)
+
+    trees = [tree for trees in outputs for tree in trees]
+    return margins(x) if gaps else _in_order(graph, x, trees, margins)
+
+
+def _intercepts(model: Booster) -> list[Tree]:
+    """For each output, a lone leaf with the margin that XGBoost starts from."""
+    import xgboost
+
+    row = np.full((1, model.num_features()), np.nan)
+    whole, bare = (
+        model.predict(rows, output_margin=True, validate_features=False, strict_shape=True)[0]
+        for rows in (xgboost.DMatrix(row), xgboost.DMatrix(row, base_margin=_zeros(model)))
+    )
+    none, zero = np.array([-1]), np.array([0])
+    return [Tree(none, none, zero, zero, zero, np.array([[m]]), zero) for m in whole - bare]
+
+
+def _zeros(model: Booster) -> np.ndarray:
+    classes = json.loads(model.save_config())["learner"]["learner_model_param"]["num_class"]
+    return np.zeros((1, max(1, int(classes))))
+
+
+def _boosted_tree(
+    tree: dict[str, Any], weight: float, sets: dict[Any, int], width: int, gaps: bool
+) -> Tree:
+    """A split on a set of categories reads a further feature, which says if the row's is in it."""
+    conditions = np.array(tree["split_conditions"], np.float32)
+    feature, threshold = np.array(tree["split_indices"]), _below(conditions)
+    for node, start, size in zip(
+        *(tree[f"categories_{key}"] for key in ("nodes", "segments", "sizes")), strict=True
+    ):
+        split = (int(feature[node]), tuple(tree["categories"][start : start + size]))
+        feature[node], threshold[node] = width + sets.setdefault(split, len(sets)), 0.5
+    return Tree(
+        np.array(tree["left_children"]),
+        np.array(tree["right_children"]),
+        feature,
+        threshold,
+        np.array(tree["default_left"]) * gaps,
+        conditions[:, None] * weight,
+        np.array(tree["sum_hessian"]),
+    )
+
+
+def _memberships(graph: sb.Graph, x: str, sets: list[tuple[int, tuple[int, ...]]]) -> str:
+    """For each feature and set of codes: 1 where the row's code is in it, else 0, or NaN."""
+    last = max(code for _, codes in sets for code in codes) + 1
+    table = np.zeros((last + 2, len(sets)), np.float32)
+    table[-1] = np.nan
+    for i, (_, members) in enumerate(sets):
+        table[list(members), i] = 1
+    codes = graph.op("Gather", x, [feature for feature, _ in sets], axis=1)
+    known = graph.op("Min", graph.op("Where", graph.op("IsNaN", codes), -1.0, codes), float(last))
+    return graph.op("GatherElements", table, graph.cast(known, np.int64))
+
+
+def _summed(graph: sb.Graph, x: str, trees: Sequence[Tree]) -> str:
+    nodes = Tree(*map(np.concatenate, zip(*trees, strict=True)))
+    sizes = [len(tree.left) for tree in trees]
+    owner = np.repeat(np.arange(len(trees)), sizes)
+    number = np.concatenate([np.arange(size) for size in sizes])
+    inner = nodes.left >= 0
+    counted = (nodes.value != 0) | (
+        np.arange(nodes.value.shape[1]) == nodes.value.argmax(1)[:, None]
+    )
+    leaf, target = np.nonzero(counted & ~inner[:, None])
+    columns = {
+        "nodes_treeids": owner,
+        "nodes_nodeids": number,
+        "nodes_modes": np.where(inner, "BRANCH_LEQ", "LEAF"),
+        "nodes_featureids": nodes.feature * inner,
+        "nodes_values": np.where(inner, nodes.threshold, 0.0),
+        "nodes_truenodeids": nodes.left * inner,
+        "nodes_falsenodeids": nodes.right * inner,
+        "nodes_missing_value_tracks_true": nodes.missing_left * inner,
+        "target_treeids": owner[leaf],
+        "target_nodeids": number[leaf],
+        "target_ids": target,
+        "target_weights": nodes.value[leaf, target],
+    }
+    lists = {name: column.tolist() for name, column in columns.items()}
+    return graph.op("TreeEnsembleRegressor", x, n_targets=nodes.value.shape[1], **lists)
+
+
+def _in_order(graph: sb.Graph, x: str, trees: Sequence[Tree], work: Callable[[str], str]) -> str:
+    """`work` on each distinct row, sorted by the splits that part most rows.
+
+    Like rows then follow each other down like branches, which the processor foresees: that halves
+    the time of a batch.
+    """
+    parted: Counter[tuple[int, float]] = Counter({(0, 0.0): 0})
+    for tree in trees:
+        for node in np.flatnonzero(tree.left[:63] >= 0):
+            fewer = min(tree.cover[tree.left[node]], tree.cover[tree.right[node]])
+            parted[tree.feature[node], tree.threshold[node]] += fewer / tree.cover[0]
+    features, thresholds = zip(*(split for split, _ in parted.most_common(KEY_BITS)), strict=True)
+    sides = graph.op("Greater", graph.op("Gather", x, features, axis=1), np.float32(thresholds))
+    places = np.float32(0.5) ** np.arange(len(features), dtype=np.float32)[:, None]
+    key = graph.op("MatMul", graph.cast(sides, np.float32), places)
+    _, first, back = graph.ops(3, "Unique", graph.op("Concat", key, x, axis=1), axis=0)
+    return graph.op("Gather", work(graph.op("Gather", x, first)), back)
+
+
+def _below(values: np.ndarray) -> np.ndarray:
+    return np.nextafter(values, np.float32(-np.inf))

@@ -1,0 +1,108 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import sage_bench as sb
+from sage_bench.cli import main
+from sage_bench.guard.export import export
+
+PLUGIN = """
+import numpy as np
+import torch
+import sage_bench as sb
+
+class Net(torch.nn.Module):
+    def __init__(self, width, classes):
+        super().__init__()
+        self.inner, self.last = torch.nn.Linear(width, width), torch.nn.Linear(width, classes)
+    def forward(self, x):
+        return self.last(x + torch.nn.functional.gelu(self.inner(x)).view(len(x), x.shape[1]))
+
+class Residual(sb.Defense):
+    def fit(self, task):
+        return task.fit(Net(task.space.width, len(task.classes)))
+
+class Detour(torch.nn.Module):
+    def forward(self, x):
+        return torch.from_numpy(np.asarray(x.tolist(), np.float32).reshape(x.shape))
+
+class Opaque(sb.Defense):
+    def fit(self, task):
+        return torch.nn.Sequential(Detour(), task.baseline)
+
+@sb.hookimpl
+def sage_defenses():
+    return {"residual": Residual, "opaque": Opaque}
+"""
+
+
+@pytest.fixture(scope="session")
+def make_flows():
+    """Rows with all that encoding loses: tiny steps beside huge values, gaps, rare categories."""
+
+    def make(rows=1200, seed=0):
+        random = np.random.default_rng(seed)
+        y = random.integers(3, size=rows)
+        tiny = random.integers(1, 4, rows) + 2 * y
+        rare = [f"r{k}" for k in random.integers(100, size=rows) * 3 + y]
+        return pd.DataFrame(
+            {
+                "Flow ID": np.arange(rows),
+                "Duration": np.where(random.random(rows) < 0.2, 10**9, tiny),
+                "Bytes/s": np.where(random.random(rows) < 0.1, np.nan, random.gamma(1 + y, 1e3)),
+                "size": random.normal(y, 1),
+                "proto": np.where(
+                    random.random(rows) < 0.3, rare, random.choice(["tcp", "udp"], rows)
+                ),
+                "class": np.array(["normal", "dos", "=scan()"])[y],
+            }
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory, make_flows):
+    """A finished run of each kind of system, with its data and cache."""
+    folder = tmp_path_factory.mktemp("guard")
+    make_flows().to_csv(folder / "flows.csv", index=False)
+    (folder / "plugin.py").write_text(PLUGIN)
+    members = ["feature-squeezing", {"use": "forest", "trees": 10}, "gradient-boosting", "residual"]
+    suite = {
+        "datasets": [{"use": "table", "path": str(folder / "flows.csv"), "label": "class"}],
+        "attacks": ["fgsm"],
+        "defenses": [*members, "gaussian-noise", "opaque"],
+        "portfolio": ["none", "feature-squeezing", "forest", "gradient-boosting", "residual"],
+        "selectors": [
+            {"use": "xgboost", "name": "sage", "rounds": 10},
+            {"use": "random-forest", "trees": 10},
+            {"use": "random", "draws": 2},
+            *("nearest", "best-static"),
+        ],
+        "model": {"hidden": [12], "epochs": 3, "learning_rate": 0.03},
+        "tracks": {"transfer": {"test_eps": [0.2]}},
+    }
+    results = sb.run(
+        suite, out=folder / "run", cache_dir=folder / "cache", plugins=[folder / "plugin.py"]
+    )
+    assert not results.failures
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sage(folder):
+    export(folder / "run", "sage", folder / "sage.guard")
+    return folder / "sage.guard"
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a command, and gives its exit status with what it printed on either stream."""
+
+    def run(*words):
+        with pytest.raises(SystemExit) as ended:
+            main([str(word) for word in words])
+        printed = capsys.readouterr()
+        return ended.value.code, printed.out + printed.err
+
+    return run
