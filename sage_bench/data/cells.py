@@ -84,6 +84,13 @@ class Cells:
         row = int(self.parsed[1][self.codes].argmax())
         return f"{self.values[self.codes[row]].as_py()[:40]!r} in data row {row + 1:,}"
 
+    def note(self, name: str) -> str:
+        """What to tell the user where a column with words is read as numbers."""
+        return (
+            f"Column {name!r}: {self.words:,} cells are not numbers and were read as missing, "
+            f"first {self.first_word()}."
+        )
+
     def numbers(self) -> np.ndarray:
         """As float64; NaN where a cell is no number."""
         return self.parsed[0].take(self.codes)

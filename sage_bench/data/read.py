@@ -208,10 +208,7 @@ def _typed(
             continue
         typed[name] = values = cells.numbers()
         if cells.words:
-            notes.append(
-                f"Column {name!r}: {cells.words:,} cells are not numbers and were read as missing, "
-                f"first {cells.first_word()}."
-            )
+            notes.append(cells.note(name))
         if count := len(values) - int(np.isfinite(values).sum()):
             gaps[name] = count
     if gaps:

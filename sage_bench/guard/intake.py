@@ -141,12 +141,8 @@ def _cells(column: pd.Series) -> Cells:
 
 def _parsed(column: pd.Series) -> np.ndarray:
     cells = _cells(column)
-    if words := cells.tally()[1]:
-        warnings.warn(
-            f"Column {column.name!r}: {words:,} cells are not numbers and were read as missing, "
-            f"first {cells.first_word()}.",
-            stacklevel=4,
-        )
+    if cells.words:
+        warnings.warn(cells.note(str(column.name)), stacklevel=4)
     return cells.numbers()
 
 

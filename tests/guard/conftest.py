@@ -71,12 +71,13 @@ def folder(tmp_path_factory, make_flows):
     suite = {
         "datasets": [{"use": "table", "path": str(folder / "flows.csv"), "label": "class"}],
         "attacks": ["fgsm"],
-        "defenses": [*members, "gaussian-noise", "opaque"],
+        "defenses": [*members, "gaussian-noise", "opaque", {"use": "certified", "ramps": 20}],
         "portfolio": ["none", "feature-squeezing", "forest", "gradient-boosting", "residual"],
         "selectors": [
             {"use": "xgboost", "name": "sage", "rounds": 10},
             {"use": "random-forest", "trees": 10},
             {"use": "random", "draws": 2},
+            {"use": "competence", "steps": 20},
             *("nearest", "best-static"),
         ],
         "model": {"hidden": [12], "epochs": 3, "learning_rate": 0.03},

@@ -10,7 +10,7 @@ from sage_bench.guard.export import export
 from sage_bench.origin import Origin
 from sage_bench.runner import Run
 
-SELECTORS = ["sage", "random-forest", "nearest", "best-static"]
+SELECTORS = ["sage", "random-forest", "nearest", "best-static", "competence"]
 DEFENSES = ["none", "feature-squeezing", "forest", "gradient-boosting", "residual"]
 
 
@@ -62,10 +62,10 @@ def test_a_random_system_stays_random(system, folder, scored, make_flows, tmp_pa
 
 
 def test_each_row_gets_the_radius_that_the_harness_proves(folder, scored, make_flows, tmp_path):
-    export(folder / "run", "none", tmp_path / "guard", radius=0.5)
+    export(folder / "run", "certified", tmp_path / "guard")
     guard, rows, space = sb.Guard.load(tmp_path / "guard"), make_flows(200, 1), scored[0].space
     x = torch.from_numpy(space.encode(rows))
-    proven = sb.proven_radius(scored[1]["none"], x, sb.Threat.of(space, 0.5))
+    proven = sb.proven_radius(scored[1]["certified"], x, sb.Threat.of(space, 0.3))
     assert len(proven.unique()) > 20
     assert np.allclose(guard.predict(rows)["radius"], proven, atol=1e-3)
     assert guard.predict(rows.iloc[0].to_dict())["radius"] == pytest.approx(

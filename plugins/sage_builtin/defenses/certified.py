@@ -38,6 +38,9 @@ class Certified(Trained):
     warm: float = Field(default=0.25, gt=0, le=1)
     """The share of training over which the budgets grow from 0."""
 
+    def proves(self) -> float | None:
+        return (max(self.eps) if isinstance(self.eps, list) else self.eps) or None
+
     def fit(self, task: sb.Task) -> nn.Module:
         threat = threats(task, self.eps)
         sizes = task.train.y.bincount()
