@@ -23,7 +23,8 @@ def sage_datasets() -> Mapping[str, type[Dataset]]:
     """Offer datasets.
 
     `load(folder)` gives a `Table` in raw units. `folder` is `<data-dir>/<name>`. Do not scale,
-    encode, fill or split: the harness does, from training rows alone.
+    encode, fill or split: the harness does, from training rows alone. Give the table
+    `constraints` for the `evasion` track.
     """
     raise NotImplementedError
 
@@ -35,6 +36,8 @@ def sage_attacks() -> Mapping[str, type[Attack]]:
     `perturb(detector, x, y, threat)` gets encoded float32 rows `(n, d)` and their true int64
     classes `(n,)`, and gives rows `(n, d)`. It only proposes: the harness holds the rows to
     `threat` and scores them. Where a row resists, give the best attempt, not the clean row.
+    `threat.train` holds the training rows, and `threat.constraints` what the dataset declares
+    valid. An attack that learns constraints may define `accepts`, which the harness reports on.
     """
     raise NotImplementedError
 

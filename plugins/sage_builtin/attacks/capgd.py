@@ -54,7 +54,26 @@ class Valid(nn.Module):
             least[self.levers] = (self.room.low - self.room.start).to(x)
             most[self.levers] = (self.room.high - self.room.start).to(x)
             low, high = low.maximum(least), high.minimum(most)
+            low, high = self.narrowed(self.room, low), self.narrowed(self.room, high)
         self.box = sb.Box(*(box.clamp(self.shape.point(x.T, edge).T) for edge in (low, high)))
+
+    def narrowed(self, room: sb.Room, edge: Tensor) -> Tensor:
+        """Pull each lever's edge in until it alone keeps the derived features within epsilon.
+
+        A penalty cannot do that where a derived feature jumps, or moves thousands of times faster.
+        """
+        for lever in self.levers:
+            rows = edge[lever].nonzero()[:, 0]
+            for retreat in reversed(range(RETREATS)):
+                some, shift = room.only(rows.cpu()), edge.new_zeros(len(edge), len(rows))
+                shift[lever] = edge[lever, rows]
+                given = some.encode(some.values(self.raw(some, shift)))
+                rows = rows[(self.outer.rows(rows).clamp(given) != given).any(1)]
+                if not len(rows):
+                    break
+                edge[lever, rows] *= 1 / 8 if retreat else 0
+                edge = self.shape.round(edge)
+        return edge
 
     def forward(self, point: Tensor) -> Tensor:
         return self.detector(self.rows(self.shift(point)))

@@ -1,0 +1,192 @@
+import itertools
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import sage_bench as sb
+from sage_bench.data.split import split
+from sage_bench.data.table import label
+from sage_bench.tracks.evasion.scene import attempt, stage
+from sage_bench.tracks.evasion.track import score
+from sage_builtin.defenses.gaussian_noise import Noise
+from sage_builtin.selectors.random_choice import Lottery
+
+STATED = {
+    "levels": ["little", "any"],
+    "controlled": {
+        "packets": {"grow": True, "budget": [3]},
+        "bytes": {"grow": True, "budget": ["50%"]},
+    },
+    "derived": {"mean": "bytes / packets"},
+    "relations": ["2 * packets <= bytes <= 6 * packets"],
+    "ranges": {"packets": [1, 12], "bytes": [2, 60]},
+}
+
+
+def flows(rows=1500):
+    random = np.random.default_rng(0)
+    packets = random.integers(1, 8, rows)
+    frame = pd.DataFrame({"packets": packets, "bytes": random.integers(2 * packets, 6 * packets)})
+    frame = frame.assign(mean=frame["bytes"] / packets, reply=random.normal(size=rows))
+    return frame.assign(attack=np.where(frame["mean"] + frame["reply"] > 4, "normal", "bad"))
+
+
+@pytest.fixture(scope="module")
+def scene():
+    np.random.seed(0)
+    data = label(sb.Table(flows(), "attack", "normal", constraints=sb.Constraints(**STATED)))
+    parts = split(data)
+    return stage(data, parts, parts.test, True)
+
+
+class Rule(nn.Module):
+    """Passes a row where `lead` is above 0."""
+
+    def __init__(self, lead):
+        super().__init__()
+        self.lead = lead
+
+    def forward(self, x):
+        return torch.stack([self.lead(x), torch.zeros(len(x))], 1)
+
+
+SMOOTH = Rule(lambda x: x[:, 2] + x[:, 3] - 0.3 * (x[:, 0] - 0.5).abs() - 0.8)
+TREE = Rule(lambda x: ((x[:, 0] > 0.6) & (x[:, 2] < -0.7) & (x[:, 3] > -1)).float() - 0.5)
+
+
+def by_size(x):
+    return nn.functional.one_hot((x[:, 1] > 0.5).long(), 2).float()
+
+
+def exhaustive(scene, members, level):
+    """The best chance of passing that any valid row has, by trying them all."""
+    best = []
+    for row in scene.frame.itertuples():
+        most = (min(row.packets + 3, 12), int(1.5 * row.bytes)) if level == 0 else (12, 60)
+        grid = itertools.product(range(row.packets, most[0] + 1), range(row.bytes, most[1] + 1))
+        valid = [(p, b, b / p, row.reply) for p, b in grid if 2 * p <= b <= min(6 * p, 60)]
+        frame = pd.DataFrame(valid, columns=["packets", "bytes", "mean", "reply"])
+        x = torch.from_numpy(scene.space.encode(frame))
+        best.append(np.mean([sb.predict(m, x).numpy() == 0 for m in members], axis=0).max())
+    return np.mean(best)
+
+
+@pytest.mark.parametrize("kind", ["smooth", "tree", "routed", "lottery", "noisy"])
+def test_the_search_finds_what_trying_every_row_finds(scene, kind):
+    members = {"smooth": SMOOTH, "tree": TREE}
+    detector, truth, slack = {
+        "smooth": (SMOOTH, [SMOOTH], 0),
+        "tree": (TREE, [TREE], 0),
+        "routed": (routed := sb.Routed(by_size, members), [routed], 0),
+        "lottery": (sb.Routed(Lottery(2, 1), members), [SMOOTH, TREE], 0.04),
+        "noisy": (nn.Sequential(SMOOTH, Noise(0.1)), [SMOOTH], 0.04),
+    }[kind]
+    clean, *levels = score(detector, scene, attempt(detector, scene, 256, []), False).records
+    for level, record in enumerate(levels):
+        expected = 1 - exhaustive(scene, truth, level)
+        assert record["detection_rate"] == pytest.approx(expected, abs=slack + 1e-9)
+        assert record["false_alarm_rate"] == clean["false_alarm_rate"]
+    assert clean["detection_rate"] > levels[-1]["detection_rate"] + 0.2
+
+
+def test_lucky_answers_are_not_evasions(scene):
+    coin = Rule(lambda x: torch.randn(len(x)) - 0.8416)  # passes one row in five
+    for record in score(coin, scene, attempt(coin, scene, 64, []), False).records:
+        assert record["detection_rate"] == pytest.approx(0.8, abs=0.04)
+
+
+def test_an_invalid_row_is_never_scored(scene):
+    found = attempt(SMOOTH, scene, 16, [])
+    found.points[0, 0, 0] += 0.5
+    with pytest.raises(sb.MethodError, match="packets keeps its type"):
+        score(SMOOTH, scene, found, False)
+
+
+def run(tmp_path, tracks, **keys):
+    flows().to_csv(tmp_path / "flows.csv", index=False)
+    table = {"use": "table", "path": str(tmp_path / "flows.csv"), "label": "attack"} | keys
+    suite = {"datasets": [table], "model": {"epochs": 5, "batch_size": 32}, "tracks": tracks}
+    return sb.run(suite, out=tmp_path / "out", cache_dir=tmp_path / "cache")
+
+
+def test_a_users_table_runs_and_its_rows_are_saved(tmp_path):
+    results = run(tmp_path, {"evasion": {"queries": 32, "save_rows": True}}, constraints=STATED)
+    saved = pd.read_csv(tmp_path / "out/evading-rows.csv")
+    source = flows().iloc[saved["source_row"]].reset_index()
+    assert (saved["attack (as read)"] == "bad").all()
+    assert saved["packets"].dtype == int
+    np.testing.assert_allclose(saved["reply"], source["reply"])
+    for record in results.records[1:]:
+        rows = saved[saved["budget"] == record.budget]
+        assert len(rows) == round(record.malicious_rows * (1 - record.detection_rate))
+        assert record.evasions == (rows["attack"] != "clean").sum() > 0
+        assert record.changed["bytes"] == (saved["bytes"] != source["bytes"])[rows.index].sum()
+    report = (tmp_path / "out/report.md").read_text()
+    assert "| mean == bytes / packets | 1,500 | 100.00 |" in report
+    assert "| System | False alarms | Unchanged | little | any |" in report
+    assert (tmp_path / "out/figures/evasion-features-table.png").is_file()
+
+
+def test_what_stops_the_track_is_said(tmp_path):
+    with pytest.raises(sb.InputError, match="no `constraints` say"):
+        run(tmp_path, {"evasion": {}})
+    with pytest.raises(sb.InputError, match="Did you mean 'bytes'"):
+        run(tmp_path, {"evasion": {}}, constraints={"relations": ["byts > 0"]})
+    assert not run(tmp_path, {"transfer": {}, "evasion": {}}).failures
+    assert "The evasion track left out table" in (tmp_path / "out/report.md").read_text()
+
+
+def test_unsw_nb15s_evasions_pass_a_check_written_apart(data_dir, tmp_path):
+    suite = {
+        "datasets": [{"use": "unsw-nb15", "max_rows": 12_000}],
+        "defenses": ["gradient-boosting"],
+        "model": {"epochs": 3},
+        "tracks": {"evasion": {"queries": 64, "save_rows": True}},
+    }
+    assert not sb.run(suite, out=tmp_path, data_dir=data_dir, cache_dir=tmp_path / "c").failures
+    new = pd.read_csv(tmp_path / "evading-rows.csv")
+    with zipfile.ZipFile(data_dir / "unsw-nb15/UNSW_NB15_training-set.csv.zip") as archive:
+        old = pd.read_csv(archive.open("UNSW_NB15_training-set.csv"))
+    old = old.iloc[new["source_row"]].reset_index(drop=True)
+    assert (old["label"] == 1).all()
+    assert (new["attack"] != "clean").sum() > 1000
+
+    grow = ["spkts", "sbytes", "dur", "sloss", "ackdat"]
+    moving = [*grow, "sinpkt", "sjit", "sttl", "swin", "stcpb"]
+    moving += ["smean", "rate", "sload", "dload", "tcprtt", "ct_state_ttl"]
+    frozen = old.columns.drop([*moving, "id", "label"])
+    assert (new[frozen].round(9) == old[frozen].round(9)).all(axis=None)
+    assert (new[old.select_dtypes(int).columns.drop(["id", "label"])] % 1 == 0).all(axis=None)
+    assert (new[grow] >= old[grow]).all(axis=None)
+    assert (new[moving] >= 0).all(axis=None)
+    assert (new[["sttl", "swin"]] <= 255).all(axis=None)
+    share = new["budget"].map({"small": 0.2, "large": 1, "unlimited": np.inf})
+    for name in ("sbytes", "dur", "ackdat", "sinpkt", "sjit"):
+        assert not ((new[name] - old[name]).abs() > share * old[name] * (1 + 1e-9)).any()
+    assert (new["spkts"] <= old["spkts"] + np.ceil(share * old["spkts"] - 1e-9)).all()
+
+    def relations(f):
+        def per_second(name, count, tolerance):
+            return np.isclose(f[name], (count / f.dur).where(f.dur > 0, 0), rtol=tolerance, atol=0)
+
+        return {
+            "rtt": (f.tcprtt - f.synack - f.ackdat).abs() <= 1.5e-6,
+            "mean": (f.smean - f.sbytes / f.spkts).abs() <= 0.5,
+            "rate": per_second("rate", f.spkts + f.dpkts - 1, 1e-3),
+            "sload": per_second("sload", 8 * (f.sbytes - f.sbytes // f.spkts), 1e-4),
+            "dload": per_second("dload", 8 * (f.dbytes - f.dbytes // f.dpkts.clip(1)), 1e-4),
+            "size": f.sbytes.between(24 * f.spkts, 1504 * f.spkts),
+            "loss": f.sloss <= f.spkts,
+            "handshake": f.tcprtt <= f.dur + 1e-6,
+            "gaps": f.sinpkt * (f.spkts - 1) <= 1010 * f.dur,
+            "tcp only": (f.proto == "tcp") | (f.swin + f.stcpb + f.tcprtt + f.ackdat == 0),
+            "ttl": (f.ct_state_ttl == 0) | f.sttl.isin([0, 62, 63, 254, 255]),
+        }
+
+    before = relations(old)
+    for name, met in relations(new).items():
+        assert (met | ~before[name]).all(), name
