@@ -37,7 +37,7 @@ class Routed(nn.Module):
 
     def weights(self, x: Tensor) -> Tensor:
         """The router's weights `(n, members)`, checked and scaled to sum to 1."""
-        weights = torch.as_tensor(self.router(x)).to(x)
+        weights = torch.as_tensor(self.router(x.clone())).to(x)
         if weights.shape != (len(x), len(self.members)):
             raise MethodError(
                 f"A router gave shape {tuple(weights.shape)}, not (rows, members) = "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from sage_bench.report import answer, claims, evasion, provenance, transfer, views
+from sage_bench.report import answer, claims, evasion, provenance, transfer, views, worst_case
 from sage_bench.report.blocks import Block, Heading
 from sage_bench.report.scores import Scores, by_track, declared
 from sage_bench.results import Results
@@ -12,6 +12,7 @@ from sage_bench.results import Results
 SECTIONS: dict[str, Callable[[list[Scores]], Iterable[Block]]] = {
     "transfer": transfer.section,
     "published": transfer.section,
+    "worst-case": worst_case.section,
     "evasion": evasion.section,
 }
 """For each track, a function from its scores on each dataset to its section."""

@@ -21,15 +21,20 @@ class Arena:
         self.system, self.x, self.y, self.threats = system, x, y, threats
         self.generator = torch.Generator(x.device).manual_seed(seed)
         """The battery's own, so that a detector that reseeds torch steers no search."""
-        error, self.clean_answer = system.judge(x, y)
+        _, error, self.clean_answer = system.judge(x[None], y)
         self.points = x.repeat(len(threats), 1, 1)
         self.error = error.repeat(len(threats), 1)
         """The share of draws that answer the point wrongly. At 1 the row is broken."""
         self.answer = self.clean_answer.repeat(len(threats), 1)
-        self.stages = [CLEAN]
+        self.stages, self._running = [CLEAN], 0
         self.stage = torch.zeros_like(self.answer)
         """Which of `stages` found the point."""
         self.proven = torch.zeros_like(self.answer, dtype=torch.bool)
+
+    def begin(self, stage: str) -> None:
+        if stage not in self.stages:
+            self.stages.append(stage)
+        self._running = self.stages.index(stage)
 
     def front(self, level: int, rows: Tensor | None = None) -> Front:
         """The rows that are neither broken nor proven at a level, among the mask `rows`."""
@@ -52,13 +57,13 @@ class Arena:
         )
         return filter(len, fronts)
 
-    def record(self, level: int, rows: Tensor, points: Tensor) -> None:
-        """Judge one point for each of `rows`. What harms a row here harms it at larger epsilons."""
-        error, answer = self.system.judge(points, self.y[rows])
+    def record(self, level: int, rows: Tensor, trials: Tensor) -> None:
+        """Judge trials `(k, n, d)` of `rows`. What harms a row here harms it at larger epsilons."""
+        points, error, answer = self.system.judge(trials, self.y[rows])
         levels, worse = (error > self.error[level:, rows]).nonzero().T
         cells = level + levels, rows[worse]
         self.points[cells], self.answer[cells] = points[worse], answer[worse]
-        self.error[cells], self.stage[cells] = error[worse], len(self.stages) - 1
+        self.error[cells], self.stage[cells] = error[worse], self._running
 
     def noise(self, *shape: int) -> Tensor:
         """Uniform in [0, 1)."""
@@ -107,9 +112,11 @@ class Front:
         """A uniform random point of each row's box."""
         return self.box.clamp(self.box.lo.lerp(self.box.hi, self.arena.noise(*self.x.shape)))
 
-    def offer(self, points: Tensor) -> Front:
-        """Hold one point a row to its box and have it judged. Gives the rows still standing."""
-        if not len(self):
-            return self
-        self.arena.record(self.level, self.rows, self.box.clamp(points.nan_to_num()))
+    def offer(self, *trials: Tensor) -> None:
+        """Hold each trial's points to their rows' boxes, and judge those of standing rows."""
+        if trials and (standing := self.standing).any():
+            held = self.box.clamp(torch.stack(trials).nan_to_num())
+            self.arena.record(self.level, self.rows[standing], held[:, standing])
+
+    def left(self) -> Front:
         return self if (standing := self.standing).all() else self[standing]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable
 
 import cloudpickle
 import torch
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 
 from sage_bench.detectors import predict
 from sage_bench.errors import MethodError
-from sage_bench.tracks.worst_case.arena import Arena
 
 ROWS = 256
 SINGLE_ROWS = 24
@@ -29,52 +27,58 @@ HISTORY = (
 
 
 class Audit:
-    """Begun before the detector has seen any test row, with `probes` that are attacked rows."""
+    """Begun before the detector has seen any test row.
 
-    def __init__(self, detector: nn.Module, probes: Tensor):
-        self.detector, self.probes = detector, probes[:: 1 + len(probes) // ROWS]
+    It is shown every row's `attacked` copies first, so whatever it remembers counts against it.
+    """
+
+    def __init__(self, detector: nn.Module, attacked: Tensor):
+        self.detector, self.probes = detector, _few(attacked, ROWS)
         self.unused = cloudpickle.dumps(detector)
-        self.at_first = _drawn(lambda: predict(detector, self.probes), DRAWS)
+        predict(detector, attacked)
+        self.at_first = _answers(detector, self.probes, len(self.probes))
 
-    def check_batches(self, attacked: Tensor, clean: Tensor, random: bool) -> None:
+    def check_batches(self, attacked: Tensor, clean: Tensor) -> None:
         """Ask about the same rows in other company: reordered, sorted, doubled, few, alone."""
-        every = 1 + len(clean) // (ROWS // 2)
-        x = torch.stack([attacked[::every], clean[::every]], 1).flatten(0, 1)
-        draws = DRAWS if random else 1
-
-        def in_batches(rows: Tensor, size: int) -> Tensor:
-            batches = x[rows].split(size)
-            return _drawn(lambda: torch.cat([predict(self.detector, b) for b in batches]), draws)
-
+        x = _few(torch.stack([attacked, clean], 1), ROWS // 2).flatten(0, 1)
         rows = torch.arange(len(x), device=x.device)
-        together = in_batches(rows, len(x))
+        together = _answers(self.detector, x, len(x))
         trials = [
             (rows.flip(0), len(x)),
             (together[0].argsort(stable=True), 32),
             (rows[::2], len(x)),
             (rows[:: 2 * (len(x) // (2 * SINGLE_ROWS)) + 1], 1),
-            (rows.repeat(1 if random else 16), 16 * len(x)),
+            (rows.repeat(16), 16 * len(x)),
         ]
         for chosen, size in trials:
-            _require_same(together[:, chosen], in_batches(chosen, size), BATCH)
+            _require_same(together[:, chosen], self.detector, x[chosen], size, BATCH)
 
-    def check_history(self, arena: Arena) -> None:
-        """After the battery: the first answers still hold, and an unused copy gives the last."""
-        draws = DRAWS if arena.system.random else 1
-        now = _drawn(lambda: predict(self.detector, self.probes), draws)
-        _require_same(self.at_first, now, HISTORY)
-        unused = pickle.loads(self.unused)
-        fresh = self.probes.lerp(self.probes.roll(1, 0), 1e-3)
-        before = _drawn(lambda: predict(unused, fresh), draws)
-        _require_same(before, _drawn(lambda: predict(self.detector, fresh), draws), HISTORY)
+    def check_history(self, clean: Tensor) -> None:
+        """After the battery: the first answers still hold, and an unused copy agrees."""
+        _require_same(self.at_first, self.detector, self.probes, len(self.probes), HISTORY)
+        for x in _few(clean, ROWS), self.probes.lerp(self.probes.roll(1, 0), 1e-3):
+            unused = _answers(pickle.loads(self.unused), x, len(x))
+            _require_same(unused, self.detector, x, len(x), HISTORY)
 
 
-def _drawn(ask: Callable[[], Tensor], draws: int) -> Tensor:
-    return torch.stack([ask() for _ in range(draws)])
+def _few(rows: Tensor, most: int) -> Tensor:
+    return rows[:: 1 + len(rows) // most]
 
 
-def _require_same(first: Tensor, second: Tensor, message: str) -> None:
-    """Answers are `(draws, n)`. Rounding may tip one row in some hundreds that lies on an edge."""
-    changed = ~(first[:, None] == second).flatten(0, 1).any(0)
-    if changed.sum() > len(changed) // 200:
-        raise MethodError(message)
+def _answers(detector: nn.Module, x: Tensor, size: int, draws: int = DRAWS) -> Tensor:
+    """`(draws, n)`, asked in batches of `size`."""
+    batches = x.split(size)
+    return torch.stack([torch.cat([predict(detector, b) for b in batches]) for _ in range(draws)])
+
+
+def _require_same(before: Tensor, detector: nn.Module, x: Tensor, size: int, fault: str) -> None:
+    """Each row must sooner or later get an answer that it got `before`.
+
+    Rounding may tip one row in some hundreds, which lies on an edge.
+    """
+    changed = torch.ones_like(before[0], dtype=torch.bool)
+    for _ in range(DRAWS):
+        changed &= (before != _answers(detector, x, size, draws=1)).all(0)
+        if changed.sum() <= len(changed) // 200:
+            return
+    raise MethodError(fault)

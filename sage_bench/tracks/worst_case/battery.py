@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from sage_bench.bounds import certify
+from sage_bench.bounds import Proof, certify
 from sage_bench.errors import MethodError
 from sage_bench.gradients import ascend
 from sage_bench.objectives import margin
 from sage_bench.passes import plain_layers
 from sage_bench.threat import Threat
-from sage_bench.tracks.worst_case import climbing, queries
+from sage_bench.tracks.worst_case import climbing, neighbours, portfolio, queries
 from sage_bench.tracks.worst_case.arena import Arena, Front
 from sage_bench.tracks.worst_case.audit import Audit
 from sage_bench.tracks.worst_case.ceiling import collisions
@@ -67,80 +66,96 @@ class Verdict:
 def assault(detector: nn.Module, siege: Siege, effort: Effort) -> Verdict:
     """Run the battery on one detector. One that has no worst case raises `MethodError`."""
     seed = int(torch.randint(2**31, ()))
-    attacked = siege.replays[-1][0]
-    audit = Audit(detector, torch.cat([sets[0] for sets in siege.replays]))
+    audit = Audit(detector, torch.cat([sets[0] for sets in reversed(siege.replays)]))
     system = System(detector, torch.cat([audit.probes, siege.x[:256]]), effort.draws)
-    audit.check_batches(attacked, siege.x, system.random)
-    flat = flat_share(detector, siege.x[:512], siege.y[:512])
+    audit.check_batches(siege.replays[-1][0], siege.x)
+    sample = slice(None, None, 1 + len(siege.x) // 512)
+    flat = flat_share(detector, siege.x[sample], siege.y[sample])
     while True:
         random = system.random
         arena = Arena(system, siege.x, siege.y, siege.threats, seed)
-        for stage in _cascade(arena, siege, effort, flat):
-            arena.stages.append(stage)
+        proven = _cascade(arena, siege, effort, flat)
         if system.random == random:  # or else it proved random on the way, and is judged afresh
             break
-    audit.check_batches(arena.points[-1], siege.x, system.random)
-    audit.check_history(arena)
-    if transparent(detector):
-        covered = certify(detector, siege.threats[0].box(siege.x[:1]), siege.y[:1]) is not None
-        return Verdict(arena, arena.proven if covered else None, flat)
-    proven = _prove(arena, arena.clean_answer.expand_as(arena.answer) == siege.y)
+    audit.check_batches(arena.points[-1], siege.x)
+    audit.check_history(siege.x)
     if proven is not None and (proven & (arena.error > 0)).any():
         raise MethodError("The detector's answers are not those of the layers that it shows.")
     return Verdict(arena, proven, flat)
 
 
-def _cascade(arena: Arena, siege: Siege, effort: Effort, flat: float) -> Iterator[str]:
-    """Run the stages that apply, giving the name of each before it starts."""
+def _cascade(arena: Arena, siege: Siege, effort: Effort, flat: float) -> Tensor | None:
+    """Run the stages that apply, and give the proven cells."""
     system, detector = arena.system, arena.system.detector
-    plain = plain_layers(detector, arena.x) is not None
-    yield "replay"
+    arena.begin("replay")
     for front in arena.upwards():
-        for rows in siege.replays[front.level]:
-            front = front.offer(rows[front.rows])
-    yield "decoy"
+        front.offer(*(rows[front.rows] for rows in siege.replays[front.level]))
+    arena.begin("decoy")
     for front in arena.upwards():
         climbing.decoys(front, siege.baseline, effort)
-    if members := parts(detector, arena.x[:64], arena.y[:64], system.classes):
-        yield "members"
-        for member in members:
-            for front in arena.upwards():
-                climbing.direct(front, member, effort, effort.targets // len(members))
-            for front in arena.downwards():
-                climbing.restart(front, member, effort, effort.restarts // len(members))
-    if len(members) > 1:
-        yield "joint"
-        joint = climbing.Joint(members, arena.x)
-        for front in arena.downwards():
-            climbing.jointly(front, joint, effort)
+    members = parts(detector, arena.x[:64], arena.y[:64], system.classes)
+    _attack_members(arena, members, effort)
     model, share = detector, 1 + len(members)
     if system.random and not system.routed:
-        model, share = climbing.Averaged(detector, GRADIENT_DRAWS), share * 2
+        model, share = climbing.Averaged(detector, GRADIENT_DRAWS), share * GRADIENT_DRAWS
     if flat < 1:
-        yield "gradient"
+        arena.begin("gradient")
         for front in arena.downwards() if members else arena.upwards():
             climbing.direct(front, model, effort, effort.targets // share)
-    if transparent(detector) and (proven := _prove(arena, arena.error == 0)) is not None:
+    # A proof spares a row further attack only if no code of a plugin's could belie it.
+    trusted = transparent(detector)
+    hopeful = (
+        arena.error == 0 if trusted else (arena.clean_answer == arena.y).expand_as(arena.error)
+    )
+    proven = _prove(arena, hopeful)
+    if trusted and proven is not None:
         arena.proven = proven
     if flat < 1:
         for front in arena.downwards():
             climbing.restart(front, model, effort, effort.restarts // share)
-    yield "collision"
-    queries.collide(arena, siege.pairs)
-    if not plain or flat > 0.1:
-        yield "stand-in"
-        imitate(arena, effort)
-    yield "scores"
-    for front in arena.downwards():
-        queries.by_scores(front, effort)
-    if not plain or flat > 0.1:
-        yield "labels"
+    arena.begin("collision")
+    neighbours.collide(arena, siege.pairs)
+    _query(arena, effort, hidden=flat > 0.1 or plain_layers(detector, arena.x) is None)
+    return proven
+
+
+def _attack_members(arena: Arena, members: list[nn.Module], effort: Effort) -> None:
+    for member in members:
+        arena.begin("members")
+        for front in arena.upwards():
+            climbing.direct(front, member, effort, effort.targets // len(members))
         for front in arena.downwards():
-            queries.by_labels(front, effort)
+            climbing.restart(front, member, effort, effort.restarts // len(members))
+    if len(members) > 1:
+        arena.begin("joint")
+        joint = portfolio.Joint(members, arena.x)
+        for front in arena.downwards():
+            portfolio.jointly(front, joint, effort)
+
+
+def _query(arena: Arena, effort: Effort, hidden: bool) -> None:
+    """The stages without gradients. Some are only for a system that may have `hidden` its own."""
+    lenders = effort.queries // 25 + 1
+    if hidden:
+        arena.begin("stand-in")
+        imitate(arena, effort)
+    arena.begin("neighbours")
+    neighbours.borrow(arena, lenders)
+    arena.begin("scores")
+    for front in arena.downwards():
+        queries.by_scores(front, neighbours.widened(front), effort.queries)
+    if hidden:
+        arena.begin("labels")
+        for front in arena.downwards():
+            queries.by_labels(front, neighbours.donors(front), effort.queries)
+    arena.begin("neighbours")
+    neighbours.borrow(arena, lenders)
 
 
 def _prove(arena: Arena, hopeful: Tensor) -> Tensor | None:
     """Which of the `hopeful` cells are proven. A proof holds at every smaller epsilon."""
+    if Proof.of(arena.system.detector, arena.x[:256]) is None:
+        return None
     proven = torch.zeros_like(hopeful)
     for level in reversed(range(len(proven))):
         front = Front(arena, level, (hopeful[level] & ~proven[level]).nonzero()[:, 0])

@@ -12,13 +12,13 @@ class Effort(Settings):
     """The battery's version. It rises with every change that can move a score."""
     steps: PositiveInt = 20
     """Gradient steps in one attempt."""
-    restarts: PositiveInt = 8
+    restarts: PositiveInt = 16
     """Attempts from random starts, after those from the clean row."""
     targets: PositiveInt = 9
     """How many of a row's likeliest wrong classes are aimed at, one by one."""
     queries: PositiveInt = 200
     """What each search without gradients may ask about one row at one epsilon."""
-    updates: PositiveInt = 200
+    updates: PositiveInt = 150
     """Training steps of the stand-in, in each of its rounds."""
     draws: PositiveInt = 32
     """How often a randomised system is asked about a point."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import torch
 
 from sage_bench.objectives import margin
 from sage_bench.tracks.worst_case.arena import Front
@@ -13,7 +14,7 @@ from sage_bench.tracks.worst_case.effort import Effort
 SKILL = 0.05
 """The least part of the way from guessing to a perfect score that counts as detecting."""
 
-ROWS = 128
+ROWS = 100
 
 
 def flags(verdict: Verdict, clean: np.ndarray, effort: Effort) -> list[str]:
@@ -22,8 +23,8 @@ def flags(verdict: Verdict, clean: np.ndarray, effort: Effort) -> list[str]:
     recall = clean.diagonal()[rows > 0] / rows[rows > 0]
     chance = 1 / len(recall)
     raised = {
-        "constant": recall.mean() - chance < SKILL * (1 - chance),
-        "randomised": verdict.arena.system.random,
+        "constant": chance < 1 and recall.mean() - chance < SKILL * (1 - chance),
+        "randomised": verdict.arena.system.varied,
         "zero-gradient": verdict.flat > 0.5,
         "masked-gradient": verdict.flat <= 0.5 and _gradients_mislead(verdict, effort),
     }
@@ -37,5 +38,7 @@ def _gradients_mislead(verdict: Verdict, effort: Effort) -> bool:
     if len(rows) < max(10, len(arena.x) // 50):
         return False
     front = Front(arena, len(arena.threats) - 1, rows[:: 1 + len(rows) // ROWS])
-    points = summit(front, arena.system.detector, front.x, margin(front.y), effort.steps)
-    return bool(arena.system.judge(front.box.clamp(points), front.y)[0].mean() < 0.75)
+    starts, detector = [front.x, *(front.corner() for _ in range(3))], arena.system.detector
+    points = [summit(front, detector, start, margin(front.y), effort.steps) for start in starts]
+    found = arena.system.judge(front.box.clamp(torch.stack(points)), front.y)
+    return bool(found.error.mean() < 0.75)

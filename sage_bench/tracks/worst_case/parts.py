@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
+from sage_bench.bounds.structure import altered
 from sage_bench.detectors import scores
 from sage_bench.gradients import slope
 from sage_bench.layers import Quantise, Ramps
@@ -18,7 +19,8 @@ MOST_PARTS = 16
 def transparent(detector: nn.Module) -> bool:
     """Whether it runs no code but torch's and the harness's own layers."""
     return all(
-        type(part) in (Quantise, Ramps) or getattr(nn, type(part).__name__, None) is type(part)
+        type(part) in (Quantise, Ramps, getattr(nn, type(part).__name__, None))
+        and not altered(part)
         for part in detector.modules()
     )
 

@@ -7,53 +7,74 @@ from torch import Tensor, nn
 
 from sage_bench.objectives import margin
 from sage_bench.stepping import Adam
-from sage_bench.tracks.worst_case.arena import Arena
+from sage_bench.tracks.worst_case.arena import Arena, Front
 from sage_bench.tracks.worst_case.climbing import summit
 from sage_bench.tracks.worst_case.effort import Effort
 
-ROUNDS = 4
+ROUNDS = 8
 BATCH = 256
 WIDTH = 96
+HALVINGS = 3
+
+
+class StandIn:
+    """A net that learns from the system's labels, and from its scores where they can be trusted."""
+
+    def __init__(self, arena: Arena):
+        self.arena, width, device = arena, arena.x.shape[1], arena.x.device
+        self.net = nn.Sequential(
+            nn.Linear(width, WIDTH),
+            nn.ReLU(),
+            nn.Linear(WIDTH, WIDTH // 2),
+            nn.ReLU(),
+            nn.Linear(WIDTH // 2, arena.system.classes),
+        ).to(device)
+        self.adam = Adam(self.net.parameters(), torch.zeros((), device=device))
+        self.seen: list[Tensor] = []
+        self.scores: list[Tensor] = []
+
+    def ask(self, points: Tensor) -> Tensor:
+        self.seen.append(points)
+        self.scores.append(self.arena.system.ask(points)[0])
+        return self.scores[-1].argmax(1)
+
+    @torch.enable_grad()
+    def learn(self, updates: int, soft: bool) -> None:
+        """If `soft`, from probabilities at a temperature that no scaling of the scores changes."""
+        x, z = torch.cat(self.seen), torch.cat(self.scores).double().clamp(-1e30, 1e30)
+        wanted = z.argmax(1)
+        if soft:
+            lead = z.topk(2).values.diff().abs()
+            wanted = (z * 3 / lead.median().clamp(min=1e-30)).softmax(1).to(x.dtype)
+        batches = (self.arena.noise(updates, BATCH).sqrt() * len(x)).long().clamp(max=len(x) - 1)
+        for update, rows in enumerate(batches):
+            self.adam.rate.fill_(0.01 * (1 - update / updates))
+            self.adam.descend(nn.functional.cross_entropy(self.net(x[rows]), wanted[rows]))
+
+    def probe(self, front: Front, points: Tensor) -> None:
+        """Learn where the answer changes on the way from each row through its point, and beyond."""
+        reach, step = torch.full_like(points[:, :1], 2), 1.0
+        for _ in range(HALVINGS):
+            wrong = self.ask(front.x.lerp(points, reach)) != front.y
+            reach, step = reach + torch.where(wrong, -step, step)[:, None] * 0.8, step / 2
 
 
 def imitate(arena: Arena, effort: Effort) -> None:
-    """Fit a net to the system's answers and attack it. Each round learns from the last one's."""
-    x, system = arena.x, arena.system
-    net = nn.Sequential(
-        nn.Linear(x.shape[1], WIDTH),
-        nn.ReLU(),
-        nn.Linear(WIDTH, WIDTH // 2),
-        nn.ReLU(),
-        nn.Linear(WIDTH // 2, system.classes),
-    ).to(x.device)
-    adam = Adam(net.parameters(), torch.tensor(0.01, device=x.device))
-    widest = arena.threats[-1]
-    fresh = [x, *arena.points]
-    for reach in 1, 2, 4:
+    """Fit a stand-in and attack it, in rounds. Scores may lie, so later rounds use labels only."""
+    stand_in, x, widest = StandIn(arena), arena.x, arena.threats[-1]
+    for reach in 4, 2, 1:
         box = widest.at(reach * widest.eps).box(x)
-        fresh += [torch.where(arena.noise(*x.shape) < 0.5, *box) for _ in range(2)]
-    seen, answers = x[:0], arena.y[:0]
-    for _ in range(ROUNDS):
-        if not fresh:
+        stand_in.ask(torch.where(arena.noise(*x.shape) < 0.5, *box))
+    for points in x, *arena.points:
+        stand_in.ask(points)
+    for turn in range(ROUNDS):
+        if not any(arena.downwards()):
             return
-        asked = torch.cat(fresh)
-        seen, answers = (
-            torch.cat([seen, asked]),
-            torch.cat([answers, system.ask(asked)[0].argmax(1)]),
-        )
-        _fit(net, adam, seen, answers, arena.noise(effort.updates, BATCH))
-        fresh = []
+        stand_in.learn(effort.updates, soft=turn < ROUNDS // 2)
         for front in arena.downwards():
-            points = summit(front, net, front.inside(), margin(front.y), effort.steps // 2 + 1)
-            front.offer(points)
-            reach = 1 + 2 * arena.noise(len(front), 1)
-            beyond = widest.at(3 * widest.eps).project(front.x.lerp(points, reach), front.x)
-            fresh += [points, beyond]
-
-
-@torch.enable_grad()
-def _fit(net: nn.Module, adam: Adam, x: Tensor, answers: Tensor, noise: Tensor) -> None:
-    batches = (noise * len(x)).long().clamp(max=len(x) - 1)
-    for update, rows in enumerate(batches):
-        adam.rate.fill_(0.01 * (1 - update / len(batches)))
-        adam.descend(nn.functional.cross_entropy(net(x[rows]), answers[rows]))
+            aim, steps = margin(front.y), effort.steps // 2 + 1
+            starts = front.inside(), front.corner()
+            trials = [summit(front, stand_in.net, start, aim, steps) for start in starts]
+            front.offer(*trials)
+            stand_in.ask(trials[0])
+            stand_in.probe(front, trials[1])

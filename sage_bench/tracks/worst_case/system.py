@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from sage_bench.bounds.structure import altered
 from sage_bench.detectors import Routed, scores
+from sage_bench.objectives import margin
 
 JITTER = 1e-4
-"""Scores that differ by less than this share of their usual spread are the same scores."""
+"""Scores that differ by less than this share of their usual size are the same scores."""
 
 FIRST_DRAWS = 4
 """A point that is answered rightly in this many draws gets no more."""
+
+
+class Judgement(NamedTuple):
+    points: Tensor
+    error: Tensor
+    """The share of draws that answer each point wrongly."""
+    answer: Tensor
+    """One of the answers."""
 
 
 class System:
@@ -23,11 +33,18 @@ class System:
     def __init__(self, detector: nn.Module, probes: Tensor, draws: int):
         self.detector, self.most_draws = detector, draws
         self.classes = scores(detector, probes[:1]).shape[1]
-        self.random = varies(detector, probes)
+        self.varied = varies(detector, probes)
+        """Whether it has been seen to give one point two different scores."""
+        self._random_parts = []
         self.routed = detector if type(detector) is Routed and not altered(detector) else None
+        """The detector, if it is sure to do no more than mix its members."""
         if self.routed:
             parts = [self.routed.weights, *self.routed.members]
             self._random_parts = [part for part in parts if varies(part, probes)]
+
+    @property
+    def random(self) -> bool:
+        return self.varied or bool(self._random_parts)
 
     @property
     def draws(self) -> int:
@@ -51,26 +68,29 @@ class System:
         """Where a wrong answer is possible. No router can spoil what every member gets right."""
         if self.routed is None:
             return torch.ones_like(y, dtype=torch.bool)
-        return torch.stack([scores(m, x).argmax(1) != y for m in self.routed.members]).any(0)
+        leads = [-margin(y)(scores(member, x).log_softmax(1)) for member in self.routed.members]
+        return ~(torch.stack(leads) > JITTER).all(0)
 
-    def judge(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """For each point, the share of draws that answer it wrongly, and one of the answers.
+    def judge(self, trials: Tensor, y: Tensor) -> Judgement:
+        """The most harmful of each row's `trials`, which are `(k, n, d)`.
 
         A wrong answer is always asked for again, so one unlucky draw breaks no row.
         """
-        error, answer = x.new_zeros(len(x)), y.clone()
-        rows = self.exposed(x, y).nonzero()[:, 0]
-        if not len(rows):
-            return error, answer
-        first = self.ask(x[rows], min(FIRST_DRAWS, self.draws))
-        wrong = (first.argmax(2) != y[rows]).any(0)
-        if wrong.any():
-            rows = rows[wrong]
-            again = self.ask(x[rows], self.draws)
-            self.random = self.random or differ(first[0], again[0], wrong)
-            error[rows] = (again.argmax(2) != y[rows]).to(x.dtype).mean(0)
-            answer[rows] = again[0].argmax(1)
-        return error, answer
+        x, truth = trials.flatten(0, 1), y.repeat(len(trials))
+        first = x.new_zeros(len(x), self.classes, dtype=torch.float64)
+        wrong = x.new_zeros(len(x))
+        if (exposed := self.exposed(x, truth)).any():
+            drawn = self.ask(x[exposed], min(FIRST_DRAWS, self.draws))
+            first[exposed] = drawn[0].double()
+            wrong[exposed] = (drawn.argmax(2) != truth[exposed]).to(x.dtype).mean(0)
+        chosen = wrong.view(-1, len(y)).argmax(0) * len(y) + torch.arange(len(y), device=y.device)
+        error, answer = wrong[chosen], y.clone()
+        if (harmed := error > 0).any():
+            again = self.ask(x[chosen[harmed]], self.draws)
+            self.varied = self.varied or differ(first, again[0], chosen[harmed])
+            error[harmed] = (again.argmax(2) != y[harmed]).to(x.dtype).mean(0)
+            answer[harmed] = again[0].argmax(1)
+        return Judgement(x[chosen], error, answer)
 
 
 def finite(detector: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -89,6 +109,7 @@ def varies(detector: Callable[[Tensor], Tensor], x: Tensor) -> bool:
 def differ(first: Tensor, again: Tensor, rows: Tensor | slice = slice(None)) -> bool:
     """Whether `again` departs from these `rows` of `first` by more than rounding explains."""
     first, again = first.double(), again.double()
-    spread = (first.amax(1) - first.amin(1)).clamp(max=1e30)
-    rounding = JITTER * (spread.median() + first[rows].abs().amax(1, keepdim=True).clamp(max=1e30))
+    size = first.abs().amax(1, keepdim=True).clamp(max=1e30)
+    usual = size[size > 0].median().nan_to_num()
+    rounding = JITTER * (usual + size[rows])
     return bool(((first[rows] - again).abs() > rounding).any())
