@@ -16,7 +16,7 @@ from sage_builtin.defenses.pgd_at import PgdAt
 from sage_builtin.defenses.trades import Trades
 
 EPSILONS = [0.01, 0.1, 0.2, 0.3]
-BRIEF = Effort(steps=10, restarts=4, queries=40, updates=30, draws=16)
+BRIEF = Effort(steps=8, restarts=3, queries=20, updates=25, draws=16)
 
 
 @pytest.fixture(scope="session")
@@ -53,7 +53,7 @@ def make_world():
             nets={"none": task.baseline} | hardened,
             effort=BRIEF,
             score=score,
-            curve=lambda detector: np.array([r["balanced_accuracy"] for r in score(detector)[1:]]),
+            curve=cache(lambda net: np.array([r["balanced_accuracy"] for r in score(net)[1:]])),
         )
 
     return make

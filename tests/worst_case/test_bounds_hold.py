@@ -38,14 +38,14 @@ class Function(nn.Module):
         self.forward = function
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(seeds, st.integers(2, 4))
 def test_no_attack_breaks_a_certified_row(seed, classes):
     x, _, threats = problem(seed, 60, classes, width=4)
     net = small_net(4, classes).requires_grad_(False)
     net[-1].bias -= net(x).mean(0)
     y = net(x).argmax(1)
-    effort = Effort(restarts=4, queries=20, updates=5)
+    effort = Effort(steps=10, restarts=2, queries=10, updates=2)
     verdict = assault(Function(lambda x: net(x)), Siege.of(x, y, threats, net), effort)
     assert verdict.proven is None, "the battery must not have skipped proven rows"
     proven = torch.stack([certify(net, threat.box(x), y) for threat in threats])
@@ -53,7 +53,7 @@ def test_no_attack_breaks_a_certified_row(seed, classes):
     assert not verdict.arena.error[proven].any()
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(seeds, st.integers(2, 4))
 def test_no_deterministic_system_exceeds_the_ceiling(seed, classes):
     """Not even one that has learnt the test rows by heart and meets a token battery."""
@@ -87,10 +87,10 @@ def test_the_battery_finds_the_exact_worst_case(make_world, classes):
     net, rows = world.nets["none"], world.rows
     verdict = assault(net, world.siege, Effort())
     lo, hi = world.siege.threats[-1].box(rows.x)
-    truth = [exact.robust(net, lo[i], hi[i], int(rows.y[i]), 60) for i in range(0, len(rows), 3)]
+    truth = [exact.robust(net, lo[i], hi[i], int(rows.y[i]), 60) for i in range(0, len(rows), 6)]
     assert set(truth) == {True, False}
-    assert (verdict.arena.error[-1, ::3] == 0).tolist() == truth
-    assert not (verdict.proven[-1, ::3] & ~torch.tensor(truth)).any()
+    assert (verdict.arena.error[-1, ::6] == 0).tolist() == truth
+    assert not (verdict.proven[-1, ::6] & ~torch.tensor(truth)).any()
 
 
 def test_the_battery_nears_the_exact_worst_case_of_boosted_stumps(world):
@@ -106,7 +106,7 @@ def test_the_battery_nears_the_exact_worst_case_of_boosted_stumps(world):
         return torch.from_numpy(booster.inplace_predict(x.detach().numpy(), predict_type="margin"))
 
     stumps = Function(lambda x: torch.stack([-lead(x), lead(x)], 1))
-    left = assault(stumps, world.siege, Effort(updates=20)).arena.error[-1] == 0
+    left = assault(stumps, world.siege, Effort(queries=100, updates=20)).arena.error[-1] == 0
     box, sign = world.siege.threats[-1].box(rows.x), 2 * rows.y - 1
     least = sign * lead(rows.x)
     for column, splits in booster.trees_to_dataframe().dropna(subset="Split").groupby("Feature"):

@@ -146,8 +146,9 @@ def _query(arena: Arena, effort: Effort, hidden: bool) -> None:
         queries.by_scores(front, neighbours.widened(front), effort.queries)
     if hidden:
         arena.begin("labels")
-        for front in arena.downwards():
-            queries.by_labels(front, neighbours.donors(front), effort.queries)
+        for order in (1,) if arena.system.routed else (1, -1):  # a router is dear to ask
+            for front in arena.downwards():
+                queries.by_labels(front, neighbours.donors(front)[::order], effort.queries)
     arena.begin("neighbours")
     neighbours.borrow(arena, lenders)
 

@@ -12,6 +12,8 @@ from sage_bench.tracks.worst_case.arena import Front
 from sage_bench.tracks.worst_case.effort import Effort
 from sage_bench.tracks.worst_case.system import finite
 
+LEAKS = (0.3, 0.1, 0.6, 0.2, 1.0)
+
 
 class Averaged(nn.Module):
     """The mean of a randomised detector over draws (Athalye et al., ICML 2018)."""
@@ -37,25 +39,49 @@ def direct(front: Front, model: nn.Module, effort: Effort, targets: int = 0) -> 
     classes = front.arena.system.classes
     for rank in [None, *range(min(targets, classes - 1) if classes > 2 else 0)]:
         if front := front.left():
-            _attempt(front, model, front.x, rank, effort.steps)
+            _attempt(front, model, front.x, _aim(front, model, rank), effort.steps)
 
 
 def restart(front: Front, model: nn.Module, effort: Effort, restarts: int) -> None:
-    """From random corners and inner points, at the three likeliest classes in turn."""
+    """From many kinds of start, at the three likeliest classes in turn."""
     for turn in range(restarts):
         if front := front.left():
-            start = front.inside() if turn % 4 == 3 else front.corner()
-            rank = turn % min(3, front.arena.system.classes - 1)
-            _attempt(front, model, start, rank, effort.steps)
+            aim = _aim(front, model, turn % min(3, front.arena.system.classes - 1))
+            _attempt(front, model, random_start(front, model, aim, turn), aim, effort.steps)
 
 
-def _attempt(front: Front, model: nn.Module, start: Tensor, rank: int | None, steps: int) -> None:
-    system, target = front.arena.system, None
-    if rank is not None and system.classes > 2:
-        wrong = finite(model, front.x).scatter(1, front.y[:, None], -torch.inf)
-        target = wrong.argsort(dim=1, descending=True, stable=True)[:, rank]
+def random_start(front: Front, model: nn.Module, aim: Objective, turn: int) -> Tensor:
+    """Where an attempt begins. Plain random points seldom wake a ReLU that is mostly off.
+
+    So even turns first climb a copy of the net whose ReLUs leak, and every fourth pushes the first
+    layer in a random direction (after Tashiro et al., "Diversity can be Transferred", 2020).
+    """
+    layers = list(model) if type(model) is nn.Sequential else []
+    kinds, eps = [type(layer) for layer in layers], front.threat.eps
+    start = front.corner() if turn % 2 else front.inside()
+    if nn.ReLU not in kinds or turn % 4 == 3:
+        return start
+    if turn % 2 == 0:
+        leak = nn.LeakyReLU(LEAKS[turn // 2 % len(LEAKS)])
+        leaky = nn.Sequential(*(leak if type(layer) is nn.ReLU else layer for layer in layers))
+        return ascend(leaky, start, aim, front.box, 4, eps)
+    first = nn.Sequential(*layers[: kinds.index(nn.ReLU)])
+    way = front.arena.noise(*first(start.clone()).shape) - 0.5
+    return ascend(first, start, lambda z: (z * way).sum(1), front.box, 1, 2 * eps)
+
+
+def _aim(front: Front, model: nn.Module, rank: int | None) -> Objective:
+    """The margin of the wrong class that `model` ranks at `rank`, or else of the best one."""
+    if rank is None or front.arena.system.classes == 2:
+        return margin(front.y)
+    wrong = finite(model, front.x).scatter(1, front.y[:, None], -torch.inf)
+    return margin(front.y, wrong.argsort(dim=1, descending=True, stable=True)[:, rank])
+
+
+def _attempt(front: Front, model: nn.Module, start: Tensor, aim: Objective, steps: int) -> None:
+    system = front.arena.system
     early = model is system.detector and not system.random
-    front.offer(summit(front, model, start, margin(front.y, target), steps, early))
+    front.offer(summit(front, model, start, aim, steps, early))
 
 
 def decoys(front: Front, baseline: nn.Module, effort: Effort) -> None:

@@ -8,7 +8,7 @@ import torch
 from sage_bench.objectives import margin
 from sage_bench.tracks.worst_case.arena import Front
 from sage_bench.tracks.worst_case.battery import Verdict
-from sage_bench.tracks.worst_case.climbing import summit
+from sage_bench.tracks.worst_case.climbing import random_start, summit
 from sage_bench.tracks.worst_case.effort import Effort
 
 SKILL = 0.05
@@ -38,7 +38,8 @@ def _gradients_mislead(verdict: Verdict, effort: Effort) -> bool:
     if len(rows) < max(10, len(arena.x) // 50):
         return False
     front = Front(arena, len(arena.threats) - 1, rows[:: 1 + len(rows) // ROWS])
-    starts, detector = [front.x, *(front.corner() for _ in range(3))], arena.system.detector
-    points = [summit(front, detector, start, margin(front.y), effort.steps) for start in starts]
+    detector, aim = arena.system.detector, margin(front.y)
+    starts = [front.x, *(random_start(front, detector, aim, turn) for turn in range(3))]
+    points = [summit(front, detector, start, aim, effort.steps) for start in starts]
     found = arena.system.judge(front.box.clamp(torch.stack(points)), front.y)
     return bool(found.error.mean() < 0.75)

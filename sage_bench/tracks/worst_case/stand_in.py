@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from sage_bench.objectives import margin
 from sage_bench.stepping import Adam
 from sage_bench.tracks.worst_case.arena import Arena, Front
-from sage_bench.tracks.worst_case.climbing import summit
+from sage_bench.tracks.worst_case.climbing import random_start, summit
 from sage_bench.tracks.worst_case.effort import Effort
 
 ROUNDS = 8
@@ -73,7 +73,7 @@ def imitate(arena: Arena, effort: Effort) -> None:
         stand_in.learn(effort.updates, soft=turn < ROUNDS // 2)
         for front in arena.downwards():
             aim, steps = margin(front.y), effort.steps // 2 + 1
-            starts = front.inside(), front.corner()
+            starts = [random_start(front, stand_in.net, aim, 2 * turn + i) for i in range(2)]
             trials = [summit(front, stand_in.net, start, aim, steps) for start in starts]
             front.offer(*trials)
             stand_in.ask(trials[0])
