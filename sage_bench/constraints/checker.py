@@ -51,8 +51,8 @@ def shares(stated: Constraints, book: Rulebook, frame: pd.DataFrame) -> list[dic
     found = []
     for text, (held, names) in met.items():
         known = torch.ones(len(frame), dtype=torch.bool)
-        for name in real.keys() & names:
-            known &= real[name].isfinite()
+        for number in real.keys() & names:
+            known &= real[number].isfinite()
         if rows := np.count_nonzero(known):
             share = np.count_nonzero(held & known) / rows
             found.append({"relation": text, "rows": int(rows), "share": float(share)})

@@ -30,7 +30,7 @@ class CAPGD(sb.Attack):
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
         eps = threat.eps * (1 - self.margin)
         valid = Valid(detector, x, threat, threat.at(eps).box(x))
-        loss, box, penalty = sb.cross_entropy(y), valid.box, valid.room and valid.penalty
+        loss, box, penalty = sb.cross_entropy(y), valid.box, valid.penalty if valid.room else None
         attempts = (
             sb.adaptive_ascend(
                 valid, start, loss, box, self.steps, 2 * eps, y=y, penalty=penalty, rewind=False
@@ -64,14 +64,15 @@ class Valid(nn.Module):
         """
         for lever in self.levers:
             rows = edge[lever].nonzero()[:, 0]
-            for retreat in reversed(range(RETREATS)):
+            for retreat in range(1, RETREATS + 1):
                 some, shift = room.only(rows.cpu()), edge.new_zeros(len(edge), len(rows))
                 shift[lever] = edge[lever, rows]
                 given = some.encode(some.values(self.raw(some, shift)))
-                rows = rows[(self.outer.rows(rows).clamp(given) != given).any(1)]
-                if not len(rows):
+                out = (self.outer.rows(rows).clamp(given) != given).any(1)
+                if not len(rows := rows[out]):
                     break
-                edge[lever, rows] *= 1 / 8 if retreat else 0
+                share = self.eps / (given - some.x)[out].abs().amax(1)
+                edge[lever, rows] *= share.clamp(max=1) * (1 - retreat / RETREATS)
                 edge = self.shape.round(edge)
         return edge
 

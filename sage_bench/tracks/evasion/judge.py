@@ -36,7 +36,7 @@ class Judge:
         if isinstance(detector, Routed):
             self.members = [Judge(member, benign, probe) for member in detector.members]
             weights = torch.stack([detectors.scores(detector.weights, probe) for _ in range(2)])
-            if not torch.allclose(*weights, atol=1e-5):
+            if not torch.allclose(weights[0], weights[1], atol=1e-5):
                 self.shares = weights.mean((0, 1))
             self.random |= any(member.random for member in self.members)
 

@@ -34,7 +34,7 @@ def constraints(columns: Iterable[str]) -> sb.Constraints:
         return re.sub(r"[a-z]+(_[a-z\d]+)+", lambda match: f"`{name(match[0])}`", text)
 
     def control(short: sb.Control) -> sb.Control:
-        budget = [spelt(str(entry)) for entry in short.budget]
+        budget: list[float | str] = [spelt(str(entry)) for entry in short.budget]
         return sb.Control(grow=short.grow, budget=budget, when=short.when and spelt(short.when))
 
     return sb.Constraints(
