@@ -47,6 +47,7 @@ def section(track: list[Scores]) -> Iterator[Block]:
         yield _ranking(scores, {system: averages[system] for system in order})
         if order:
             yield _curves(scores, order)
+            yield _trade(scores, order)
             yield _other_scores(scores, order)
             yield _stages(scores, order)
 
@@ -96,6 +97,24 @@ def _draw(axes: Axes, scores: Scores, system: str) -> None:
     low, high = ([np.nan if s is None else s.mean for s in side] for side in (proven, attacked))
     axes.fill_between(scores.epsilons, low, high, color=plots.COLOURS[0], alpha=0.15, linewidth=0)
     axes.set_ylim(-3, 103)
+
+
+def _trade(scores: Scores, systems: list[str]) -> Figure:
+    def draw(axes: Axes, eps: float) -> None:
+        for index, system in enumerate(systems):
+            if clean := scores.of(system, METRIC, CLEAN):
+                look = plots.style(system, index) | {"linestyle": "none"}
+                plots.line(axes, [clean.mean], [scores.of(system, METRIC, WORST, eps)], **look)
+        axes.set(xlabel="clean, %", ylabel="worst case, %")
+
+    return Figure(
+        f"worst-case trade {scores.dataset.name}",
+        f"The trade between clean and robust balanced accuracy, on {scores.label}",
+        {f"eps {eps:g}": partial(draw, eps=eps) for eps in scores.epsilons},
+        "Up and to the right is better.",
+        size=(2.8, 2.8),
+        across=4,
+    )
 
 
 def _other_scores(scores: Scores, systems: list[str]) -> Table:

@@ -1,4 +1,5 @@
 import math
+from typing import Any
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -54,8 +55,8 @@ class Certified(Trained):
 
         def loss(model: nn.Sequential, x: Tensor, y: Tensor) -> Tensor:
             drawn = threat(x)
-            box = drawn.at(drawn.eps * (task.epoch / (self.warm * epochs)).clamp(max=1)).box(x)
-            worst = -GAIN * sb.interval_margins(model, box, y)
+            eps: Any = drawn.eps * (task.epoch / (self.warm * epochs)).clamp(max=1)
+            worst = -GAIN * sb.interval_margins(model, drawn.at(eps).box(x), y)
             log_p = -cross_entropy(worst, y, reduction="none")
             return (1 - (self.give_up * log_p).exp().mean()) / self.give_up
 

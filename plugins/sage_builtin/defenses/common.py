@@ -28,7 +28,7 @@ class Trained(sb.Defense):
     def train(self, task: sb.Task, model: Net, loss: sb.Loss, **options: Any) -> Net:
         """`task.fit` with this defense's settings."""
         own = self.model_dump(include=set(sb.Model.model_fields), exclude_none=True)
-        return task.fit(model, loss, **{"static": True} | own | options)
+        return task.fit(model, loss, static=True, **own | options)
 
 
 def threats(task: sb.Task, eps: float | list[float]) -> Callable[[Tensor], sb.Threat]:
@@ -49,7 +49,7 @@ def threats(task: sb.Task, eps: float | list[float]) -> Callable[[Tensor], sb.Th
 def sharpen(net: nn.Sequential, factor: float) -> nn.Sequential:
     """Multiply the net's scores by `factor`, in its last layer."""
     for weight in net[-1].parameters():
-        weight *= factor
+        weight.mul_(factor)
     return net
 
 
