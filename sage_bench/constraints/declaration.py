@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
@@ -55,6 +55,14 @@ class Constraints(Settings):
     """By default a feature is an integer if it is whole in every row."""
     tolerance: float = Field(default=0.001, ge=0, lt=1)
     """The relative error up to which a real row counts as meeting a derived feature's formula."""
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], place: str) -> Self:
+        """Each control is checked on its own first, so that a misspelt key gets its nearest."""
+        if isinstance(controls := values.get("controlled"), Mapping):
+            for name, control in controls.items():
+                Control.parse(control, f"{place}: controlled {name!r}")
+        return super().parse(values, place)
 
     @model_validator(mode="after")
     def _is_well_formed(self) -> Self:

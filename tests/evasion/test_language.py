@@ -85,6 +85,8 @@ def test_bad_text_is_refused_by_name(text, message):
         ({"controlled": {"a": {"budget": ["-5%", "any"]}}}, "no meaning"),
         ({"controlled": {"a": {}}, "derived": {"a": "1"}}, "both controlled and derived"),
         ({"derived": {"a": "tcp.len", "tcp.len": "a"}}, "circle"),
+        ({"controlled": {"a": {"gorw": True}}}, "Did you mean 'grow'"),
+        ({"controlled": {"a": 3}}, "controlled 'a'"),
         ({"ranges": {"a": [2, 1]}}, "least value first"),
         ({"levels": ["x", "x"]}, "name of its own"),
     ],

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import glob
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Field, model_validator
 
 import sage_bench as sb
-from sage_builtin.datasets.constraints.meters import Named, constraints_for
+from sage_builtin.datasets.constraints.meters import Given, constraints_for
 from sage_builtin.datasets.joining import join_labels, latest
 
 if TYPE_CHECKING:
@@ -57,10 +57,7 @@ class OwnTable(sb.Dataset, sb.Layout):
     """The share of the rows that `time` sets aside."""
     group: str | None = None
     """Rows with the same value in this column, such as a host, stay on one side of every split."""
-    constraints: Annotated[
-        Annotated[Named, Tag("name")] | Annotated[sb.Constraints, Tag("stated")],
-        Discriminator(lambda given: "name" if isinstance(given, str) else "stated"),
-    ] = "auto"
+    constraints: Given = "auto"
     """What a sender controls and what valid traffic is: a table that states it, or "zeek",
     "cicflowmeter" or "none". By default a ready-made set, if the columns are its meter's."""
 

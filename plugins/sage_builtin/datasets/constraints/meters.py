@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import BeforeValidator
 
 import sage_bench as sb
 from sage_builtin.datasets.constraints import cicflowmeter, zeek
@@ -11,7 +13,22 @@ from sage_builtin.datasets.constraints import cicflowmeter, zeek
 if TYPE_CHECKING:
     import pandas as pd
 
-Named = Literal["auto", "zeek", "cicflowmeter", "none"]
+NAMES = ("auto", "zeek", "cicflowmeter", "none")
+
+
+def _checked(given: object) -> object:
+    """One message about what was given, in place of one for each thing that it might have been."""
+    if isinstance(given, dict):
+        try:
+            return sb.Constraints.parse(given, "constraints")
+        except sb.InputError as error:
+            raise ValueError(str(error).removeprefix("constraints: ")) from None
+    if isinstance(given, sb.Constraints) or given in NAMES:
+        return given
+    raise ValueError(f"give a table or a name. {sb.nearest_choice(str(given), NAMES)}")
+
+
+Given = Annotated[str | sb.Constraints, BeforeValidator(_checked)]
 
 
 def recognise(columns: Iterable[str]) -> str | None:
@@ -24,9 +41,7 @@ def recognise(columns: Iterable[str]) -> str | None:
     return None
 
 
-def constraints_for(
-    frame: pd.DataFrame, given: Named | sb.Constraints, notes: list[str]
-) -> sb.Constraints | None:
+def constraints_for(frame: pd.DataFrame, given: Given, notes: list[str]) -> sb.Constraints | None:
     if isinstance(given, sb.Constraints):
         sb.check_constraints(given, frame)
         return given
