@@ -42,4 +42,6 @@ def explain(error: ValidationError, place: str, keys: Iterable[str] = ()) -> Inp
     reason = fault["msg"].removeprefix("Value error, ")
     if not key:
         return InputError(f"{place}: {reason}")
+    if fault["type"] == "value_error" and isinstance(fault["input"], dict):
+        return InputError(f"{place}: {key}: {reason}")
     return InputError(f"{place}: {key} = {repr(fault['input'])[:60]}: {reason}")
