@@ -7,8 +7,10 @@ scaled that way, from the same weights, with the same batches, steps, optimiser 
 """
 
 import argparse
+import io
 import logging
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from functools import partial
 
 import pandas as pd
@@ -24,16 +26,16 @@ import sage_bench as sb
 from benchmarks import common
 from sage_builtin.defenses import sage_defenses
 
-EPS, STEPS, STEP_SIZE, BETA, BATCH = 0.03, 10, 0.0075, 6.0, 512
+EPS, STEPS, STEP_SIZE, BETA, BATCH, EPOCHS = 0.03, 10, 0.0075, 6.0, 512, 3
 CASES = {
     "paper's net": (False, [50, 30, 20], 57_344),
     "ten classes": (True, [50, 30, 20], 57_344),
-    "wide net": (False, [512, 256, 128], 10_240),
+    "wide net": (False, [512, 256, 128], 4096),
 }
 """Whether there are many classes, the hidden widths, and the training rows used on a CPU."""
 
 
-def unit_task(case: str, device: str, epochs: int) -> tuple[sb.Task, sb.Rows]:
+def unit_task(case: str, device: str) -> tuple[sb.Task, sb.Rows]:
     """A task on rows in [0, 1], and test rows. It is too short for any epoch to be validated."""
     many_classes, hidden, rows = CASES[case]
     data = common.unsw(many_classes)
@@ -45,7 +47,7 @@ def unit_task(case: str, device: str, epochs: int) -> tuple[sb.Task, sb.Rows]:
     )
     common.seed()
     train = train[torch.randperm(len(train))[: rows if device == "cpu" else 57_344]]
-    model = sb.Model(hidden=hidden, epochs=epochs, batch_size=BATCH)
+    model = sb.Model(hidden=hidden, epochs=EPOCHS, batch_size=BATCH)
     return sb.Task(train, train[:BATCH], data.classes, data.benign, space, model), test
 
 
@@ -100,7 +102,8 @@ def art_trainer(method: str, task: sb.Task) -> nn.Module:
     else:
         trainer = AdversarialTrainer(classifier, attack, ratio=1.0)
     y = nn.functional.one_hot(task.train.y, len(task.classes)).float().cpu().numpy()
-    trainer.fit(task.train.x.cpu().numpy(), y, batch_size=BATCH, nb_epochs=task.model.epochs)
+    with redirect_stderr(io.StringIO()):  # its progress bars have no switch
+        trainer.fit(task.train.x.cpu().numpy(), y, batch_size=BATCH, nb_epochs=task.model.epochs)
     return net
 
 
@@ -117,9 +120,9 @@ def main(device: str = "cpu") -> None:
     trainers: dict[str, Callable] = {"ours": ours, "torchattacks": torchattacks_loop}
     if device == "cpu":
         trainers["ART"] = art_trainer
-    epochs, rows = 1 if device == "cpu" else 3, []
+    rows = []
     for case in CASES:
-        task, test = unit_task(case, device, epochs)
+        task, test = unit_task(case, device)
         for method in ("pgd-at", "trades"):
             runs = [common.timed(partial(train, method, task), 2, 5) for train in trainers.values()]
             own = runs[0][0]
@@ -127,7 +130,7 @@ def main(device: str = "cpu") -> None:
                 [
                     case,
                     method,
-                    f"{epochs * len(task.train) / own:,.0f}",
+                    f"{EPOCHS * len(task.train) / own:,.0f}",
                     *(f"{seconds / own:.1f}x" for seconds, _ in runs[1:]),
                     " / ".join(f"{100 * robust_accuracy(net, task, test):.1f}" for _, net in runs),
                 ]
@@ -135,7 +138,7 @@ def main(device: str = "cpu") -> None:
     peers = [f"Over {name}" for name in list(trainers)[1:]]
     columns = ["Case", "Method", "Our rows/s", *peers, f"Robust % ({' / '.join(trainers)})"]
     place = "the CPU" if device == "cpu" else torch.cuda.get_device_name(device)
-    note = f"{epochs} epoch(s) on {place}, batches of {BATCH}, {STEPS} steps at epsilon {EPS}."
+    note = f"{EPOCHS} epochs on {place}, batches of {BATCH}, {STEPS} steps at epsilon {EPS}."
     common.show("Adversarial training", columns, rows, note)
 
 
