@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +17,9 @@ import sage_bench as sb
 if TYPE_CHECKING:
     from xgboost import Booster
 
+EARLY = 0.3
+"""The share of a classifier's trees that every row passes through."""
+ROUNDING = 1e-3
 KEY_BITS = 24
 """How many splits order the rows of a batch: as many as float32 counts exactly."""
 
@@ -46,39 +52,79 @@ def forest_votes(graph: sb.Graph, x: str, grown: Sequence[Any]) -> str:
 
 def boosted_margins(graph: sb.Graph, x: str, model: Booster, gaps: bool = False) -> str:
     """XGBoost's margins `(n, outputs)`. With `gaps`, rows may hold NaN and category codes."""
+    outputs, sets = _boosted(model, gaps)
+    if sets:
+        x = graph.op("Concat", x, _memberships(graph, x, sets), axis=1)
+    if gaps:
+        return _margins(graph, x, outputs)
+    return _in_order(graph, x, [*chain(*outputs)], lambda rows: _margins(graph, rows, outputs))
+
+
+def boosted_answer(graph: sb.Graph, x: str, model: Booster) -> str:
+    """The output with the highest margin `(n,)`, at about half the cost of all the margins.
+
+    The commonest output is summed in full. Any other's later trees are asked only about the rows
+    on which their highest leaves could still lift it that far.
+    """
+    outputs, _ = _boosted(model, gaps=False)
+    favourite = int(np.argmax([trees[0].value.item() for trees in outputs]))
+    cuts = [math.ceil(EARLY * len(trees)) for trees in outputs]
+    cuts[favourite] = len(outputs[favourite])
+    early = [trees[:cut] for trees, cut in zip(outputs, cuts, strict=True)]
+    late = [trees[cut:] or [_leaf(0.0)] for trees, cut in zip(outputs, cuts, strict=True)]
+    lift = [[sum(t.value[t.left < 0].max() for t in trees) + ROUNDING] for trees in late]
+
+    def answer(rows: str) -> str:
+        sums = graph.op("Transpose", _margins(graph, rows, early))
+        floor = graph.op("Sub", graph.op("Gather", sums, [favourite]), np.float32(lift))
+        hopeful = graph.op("GreaterOrEqual", sums, floor)
+        pairs = graph.op("NonZero", hopeful)
+        asked = graph.op("Gather", rows, graph.op("Gather", pairs, 1))
+        counts = graph.op("ReduceSum", graph.cast(hopeful, np.int64), [1], keepdims=0)
+        parts = graph.ops(len(late), "Split", asked, counts)
+        gains = graph.op("Concat", *map(partial(_summed, graph), parts, late), axis=0)
+        sums = graph.op(
+            "ScatterND",
+            graph.op("Where", hopeful, sums, -np.inf),
+            graph.op("Transpose", pairs),
+            graph.op("Squeeze", gains, [1]),
+            reduction="add",
+        )
+        return graph.op("ArgMax", sums, keepdims=0)
+
+    return _in_order(graph, x, [*chain(*early)], answer)
+
+
+def _margins(graph: sb.Graph, x: str, outputs: Sequence[Sequence[Tree]]) -> str:
+    """ONNX Runtime has a quicker path for trees of one output."""
+    return graph.op("Concat", *(_summed(graph, x, trees) for trees in outputs), axis=1)
+
+
+def _boosted(model: Booster, gaps: bool) -> tuple[list[list[Tree]], list[Any]]:
+    """Each output's trees, its intercept first, and the sets of categories that they split on."""
     saved = json.loads(model.save_raw("json"))["learner"]["gradient_booster"]
     grown = saved.get("gbtree", saved)["model"]
     sets: dict[tuple[int, tuple[int, ...]], int] = {}
-    outputs = [[leaf] for leaf in _intercepts(model)]
+    outputs = [[_leaf(margin)] for margin in _intercepts(model)]
     for i, (tree, output) in enumerate(zip(grown["trees"], grown["tree_info"], strict=True)):
         weight = saved["weight_drop"][i] if "weight_drop" in saved else 1
         outputs[output].append(_boosted_tree(tree, weight, sets, model.num_features(), gaps))
-    if sets:
-        x = graph.op("Concat", x, _memberships(graph, x, list(sets)), axis=1)
-
-    def margins(rows: str) -> str:  # ONNX Runtime has a quicker path for trees of one output
-        return graph.op("Concat", *(_summed(graph, rows, trees) for trees in outputs), axis=1)
-
-    trees = [tree for trees in outputs for tree in trees]
-    return margins(x) if gaps else _in_order(graph, x, trees, margins)
+    return outputs, list(sets)
 
 
-def _intercepts(model: Booster) -> list[Tree]:
-    """For each output, a lone leaf with the margin that XGBoost starts from."""
+def _intercepts(model: Booster) -> np.ndarray:
+    """The margins that XGBoost starts from: what it adds unless it is told to start from 0."""
     import xgboost
 
     row = np.full((1, model.num_features()), np.nan)
-    whole, bare = (
-        model.predict(rows, output_margin=True, validate_features=False, strict_shape=True)[0]
-        for rows in (xgboost.DMatrix(row), xgboost.DMatrix(row, base_margin=_zeros(model)))
-    )
+    ask = partial(model.predict, output_margin=True, validate_features=False, strict_shape=True)
+    whole = ask(xgboost.DMatrix(row))
+    return (whole - ask(xgboost.DMatrix(row, base_margin=0 * whole)))[0]
+
+
+def _leaf(value: float) -> Tree:
     none, zero = np.array([-1]), np.array([0])
-    return [Tree(none, none, zero, zero, zero, np.array([[m]]), zero) for m in whole - bare]
-
-
-def _zeros(model: Booster) -> np.ndarray:
-    classes = json.loads(model.save_config())["learner"]["learner_model_param"]["num_class"]
-    return np.zeros((1, max(1, int(classes))))
+    return Tree(none, none, zero, zero, zero, np.array([[value]]), zero)
 
 
 def _boosted_tree(

@@ -67,10 +67,10 @@ class Intake:
 
     def frame(self, rows: pd.DataFrame) -> pd.DataFrame:
         """A user's frame, typed as the reader types a file."""
-        position = {str(name): i for i, name in reversed(list(enumerate(rows.columns)))}
+        columns = {str(name): column for name, column in reversed([*rows.items()])}
         typed: dict[str, Any] = {}
-        for name, source in self.sources(position).items():
-            column = rows.iloc[:, position[source]]
+        for name, source in self.sources(columns).items():
+            column = columns[source]
             if name in self.categories:
                 typed[name] = _cells(column).categories()
             else:

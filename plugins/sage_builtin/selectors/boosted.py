@@ -9,7 +9,7 @@ from torch import Tensor
 
 import sage_bench as sb
 from sage_builtin.selectors.routers import BestMember, Classifying, Router
-from sage_builtin.trees import boosted_margins
+from sage_builtin.trees import boosted_answer
 
 if TYPE_CHECKING:
     from xgboost import Booster
@@ -27,7 +27,7 @@ class BoostedRouter(Classifying):
         return self.model.inplace_predict(x, predict_type="margin").argmax(1)
 
     def classify_onnx(self, graph: sb.Graph, x: str) -> str:
-        return graph.op("ArgMax", boosted_margins(graph, x, self.model), axis=1, keepdims=0)
+        return boosted_answer(graph, x, self.model)
 
 
 class XGBoost(BestMember):
