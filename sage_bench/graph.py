@@ -58,11 +58,12 @@ class Graph:
 
     def each_row(self, x: str, work: Callable[[str], str]) -> str:
         """The results of `work`, which goes from one row to one tensor, stacked."""
-        outer, self._nodes = self._nodes, []
-        result = work(row := next(self._names))
-        ends = [[helper.make_empty_tensor_value_info(name)] for name in (row, result)]
-        body, self._nodes = helper.make_graph(self._nodes, "row", *ends), outer
-        return self.op("Scan", x, body=body, num_scan_inputs=1)
+        return self.op("Scan", x, body=self._inner(work, next(self._names)), num_scan_inputs=1)
+
+    def branch(self, condition: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
+        """The result of one of two functions that add operators. Only that one's are run."""
+        branches = {"then_branch": self._inner(then), "else_branch": self._inner(otherwise)}
+        return self.op("If", condition, **branches)
 
     def call(self, part: Any, *inputs: str) -> str:
         """Add a detector or router. If it has to be traced, `inputs` are the graph's own."""
@@ -110,6 +111,12 @@ class Graph:
         graph = helper.make_graph(nodes, "graph", inputs, ends, self._constants)
         opsets = [helper.make_opsetid(*pair) for pair in self._opsets.items()]
         return helper.make_model_gen_version(graph, opset_imports=opsets).SerializeToString()
+
+    def _inner(self, work: Callable[..., str], *inputs: str) -> onnx.GraphProto:
+        outer, self._nodes = self._nodes, []
+        ends = [[*map(helper.make_empty_tensor_value_info, n)] for n in (inputs, [work(*inputs)])]
+        inner, self._nodes = helper.make_graph(self._nodes, "inner", *ends), outer
+        return inner
 
 
 def read_graph(content: bytes) -> onnx.ModelProto:

@@ -17,9 +17,8 @@ import sage_bench as sb
 if TYPE_CHECKING:
     from xgboost import Booster
 
-EARLY = 0.3
-"""The share of a classifier's trees that every row passes through."""
 ROUNDING = 1e-3
+"""More than float32 can get a sum of leaves wrong by."""
 KEY_BITS = 24
 """How many splits order the rows of a batch: as many as float32 counts exactly."""
 
@@ -63,20 +62,39 @@ def boosted_margins(graph: sb.Graph, x: str, model: Booster, gaps: bool = False)
 def boosted_answer(graph: sb.Graph, x: str, model: Booster) -> str:
     """The output with the highest margin `(n,)`, at about half the cost of all the margins.
 
-    The commonest output is summed in full. Any other's later trees are asked only about the rows
-    on which their highest leaves could still lift it that far.
+    The commonest output is summed in full. The later trees of the others are asked only where
+    their highest leaves could still lift one of them that far.
     """
     outputs, _ = _boosted(model, gaps=False)
     favourite = int(np.argmax([trees[0].value.item() for trees in outputs]))
-    cuts = [math.ceil(EARLY * len(trees)) for trees in outputs]
-    cuts[favourite] = len(outputs[favourite])
-    early = [trees[:cut] for trees, cut in zip(outputs, cuts, strict=True)]
-    late = [trees[cut:] or [_leaf(0.0)] for trees, cut in zip(outputs, cuts, strict=True)]
-    lift = [[sum(t.value[t.left < 0].max() for t in trees) + ROUNDING] for trees in late]
 
-    def answer(rows: str) -> str:
+    def cut(share: float) -> tuple[list[list[Tree]], list[list[Tree]], np.ndarray]:
+        """Each output's early and late trees, and the most that the late ones can add."""
+        ends = [math.ceil(share * len(trees)) for trees in outputs]
+        ends[favourite] = len(outputs[favourite])
+        early = [trees[:end] for trees, end in zip(outputs, ends, strict=True)]
+        late = [trees[end:] or [_leaf(0.0)] for trees, end in zip(outputs, ends, strict=True)]
+        lift = [sum(tree.value[tree.left < 0].max() for tree in trees) for trees in late]
+        return early, late, np.float32(lift) + np.float32(ROUNDING)
+
+    def of_one_row() -> str:
+        """Each operator costs a microsecond, so this has few, and asks all late trees or none."""
+        early, late, lift = cut(0.4)
+        lift[favourite] = 0
+        sums = _summed(graph, x, _side_by_side(early))
+        leader = graph.op("ArgMax", graph.op("Add", sums, lift), axis=1, keepdims=0)
+
+        def in_full() -> str:
+            whole = graph.op("Add", sums, _summed(graph, x, _side_by_side(late)))
+            return graph.op("ArgMax", whole, axis=1, keepdims=0)
+
+        settled = graph.op("Equal", leader, favourite)
+        return graph.branch(settled, lambda: graph.op("Identity", leader), in_full)
+
+    def of_batch(rows: str) -> str:
+        early, late, lift = cut(0.3)
         sums = graph.op("Transpose", _margins(graph, rows, early))
-        floor = graph.op("Sub", graph.op("Gather", sums, [favourite]), np.float32(lift))
+        floor = graph.op("Sub", graph.op("Gather", sums, [favourite]), lift[:, None])
         hopeful = graph.op("GreaterOrEqual", sums, floor)
         pairs = graph.op("NonZero", hopeful)
         asked = graph.op("Gather", rows, graph.op("Gather", pairs, 1))
@@ -92,7 +110,16 @@ def boosted_answer(graph: sb.Graph, x: str, model: Booster) -> str:
         )
         return graph.op("ArgMax", sums, keepdims=0)
 
-    return _in_order(graph, x, [*chain(*early)], answer)
+    alone = graph.op("Equal", graph.op("Shape", x, end=1), 1)
+    return graph.branch(
+        alone, of_one_row, lambda: _in_order(graph, x, [*chain(*outputs)], of_batch)
+    )
+
+
+def _side_by_side(outputs: Sequence[Sequence[Tree]]) -> list[Tree]:
+    """Trees of one output each, as trees of all the outputs."""
+    places = np.eye(len(outputs))
+    return [t._replace(value=t.value * places[k]) for k, trees in enumerate(outputs) for t in trees]
 
 
 def _margins(graph: sb.Graph, x: str, outputs: Sequence[Sequence[Tree]]) -> str:
@@ -167,9 +194,8 @@ def _summed(graph: sb.Graph, x: str, trees: Sequence[Tree]) -> str:
     owner = np.repeat(np.arange(len(trees)), sizes)
     number = np.concatenate([np.arange(size) for size in sizes])
     inner = nodes.left >= 0
-    counted = (nodes.value != 0) | (
-        np.arange(nodes.value.shape[1]) == nodes.value.argmax(1)[:, None]
-    )
+    counted = nodes.value != 0
+    counted[:, 0] |= ~counted.any(1)  # every leaf needs a weight
     leaf, target = np.nonzero(counted & ~inner[:, None])
     columns = {
         "nodes_treeids": owner,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Collection, Mapping
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -35,10 +37,14 @@ class Intake:
         }
         self._all = Number.model_construct(log=any(n.log for n in space.numbers), **fields)
         self._gaps = np.flatnonzero([number.gaps for number in space.numbers])
-        self._mends = np.array(
-            [(self.repairs[n].absent_is_zero, self.repairs[n].flag) for n in self.numbers], bool
-        ).T
-        self._mended, self._width = self._mends.any(), space.width
+        self._mends = (
+            np.array(
+                [(self.repairs[n].absent_is_zero, self.repairs[n].flag) for n in self.numbers], bool
+            )
+            .reshape(-1, 2)
+            .T
+        )
+        self._flags, self._width = self._mends[1].any(), space.width
         self._keys = lru_cache(64)(self._row_keys)
         self._category = lru_cache(4096, typed=True)(self._one_category)
 
@@ -86,7 +92,7 @@ class Intake:
         """As `batch`, for one row and in microseconds."""
         if (keys := self._keys(tuple(row))) is None:
             return self.batch(self.frame(pd.DataFrame([row])))
-        cells = [row.get(key, "-") for key in keys]
+        cells = [*map(row.get, keys, repeat("-"))]
         count = len(self.numbers)
         try:
             values = np.array(cells[:count], np.float64)
@@ -94,11 +100,12 @@ class Intake:
             values = np.array(
                 [_number(str(cell), k) for cell, k in zip(cells, self.numbers, strict=False)]
             )
-        if self._mended:
+        gaps = not math.isfinite(sum(values.tolist()))
+        if self._flags or gaps:
             values = repair_numbers(values, *self._mends)
         x = np.zeros((1, self._width), np.float32)
         x[0, :count] = self._all.encode(values)
-        if len(self._gaps):
+        if gaps:
             x[0, count : count + len(self._gaps)] = ~np.isfinite(values[self._gaps])
         text = []
         for i, cell in enumerate(cells[count:]):

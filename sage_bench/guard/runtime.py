@@ -140,7 +140,7 @@ class Guard:
         return self._ask(file.RADIUS, inputs | {"answer": answers})
 
     def _ask(self, graph: str, inputs: Inputs) -> np.ndarray:
-        return self._graphs[graph].run(None, {n: inputs[n] for n in self._reads[graph]})[0]
+        return self._graphs[graph].run(["result"], {n: inputs[n] for n in self._reads[graph]})[0]
 
     def _try_out(self) -> None:
         """Ask every graph about a plain row, so that parts which do not fit show at once."""

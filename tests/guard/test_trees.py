@@ -9,6 +9,7 @@ from xgboost import XGBClassifier
 import sage_bench as sb
 from sage_builtin.defenses.forest import Forest
 from sage_builtin.defenses.gradient_boosting import GradientBoosting
+from sage_builtin.trees import boosted_answer
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -32,3 +33,17 @@ def test_forest_gives_scikit_learns_votes(make_task):
     assert np.allclose((detector(x).exp() - 0.5) / 20, peer.predict_proba(x), atol=1e-5)
     assert torch.equal(sb.predict(detector, x), torch.from_numpy(peer.predict(x)))
     assert detector(x[:0]).shape == (0, 3)
+
+
+def test_skipping_late_trees_changes_no_answer():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1500, 4)).round(1).astype(np.float32)  # so that rows lie on thresholds
+    y = (x + random.normal(size=x.shape) + [0, 0, 2, 0]).argmax(1)
+    model = XGBClassifier(n_estimators=20, max_depth=3, n_jobs=1).fit(x[:500], y[:500])
+    graph = sb.Graph(x=x)
+    answer = graph.cast(boosted_answer(graph, "x", model.get_booster()), np.float32)
+    session = sb.open_graph(graph.finish(answer=answer))
+    expected = model.predict(x)
+    assert len(set(expected)) == 4
+    assert np.array_equal(session.run(None, {"x": x})[0], expected)
+    assert [session.run(None, {"x": row[None]})[0][0] for row in x] == list(expected)

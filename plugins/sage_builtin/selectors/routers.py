@@ -44,8 +44,8 @@ class Classifying(ABC):
         """The same, in a graph."""
 
     def to_onnx(self, graph: sb.Graph, x: str) -> str:
-        members = graph.op("Gather", self.labels.numpy(), self.classify_onnx(graph, x))
-        return graph.op("Gather", np.eye(self.members, dtype=np.float32), members)
+        weights = np.eye(self.members, dtype=np.float32)[self.labels.numpy()]
+        return graph.op("Gather", weights, self.classify_onnx(graph, x))
 
     def __call__(self, x: Tensor) -> Tensor:
         answers = self.classify(x.detach().float().cpu().numpy()) if len(x) else []
