@@ -38,7 +38,9 @@ class Decoded(nn.Module):
             np.array([_commonest(column[~np.isin(column, c.values)], ""), *c.values], object)
             for c, column in zip(space.categories, raw["text"].T, strict=True)
         ]
-        answers = detector(**raw).argmax(1)
+        if (given := detector(**raw)).isnan().any():
+            raise InputError("the model gives NaN for some rows. Fill their gaps as it expects.")
+        answers = given.argmax(1)
         if differing := int((self(torch.from_numpy(x)).argmax(1) != answers).sum()):
             raise InputError(
                 f"the model tells apart {differing:,} rows that are encoded as others are. If they "

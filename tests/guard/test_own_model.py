@@ -137,6 +137,8 @@ def test_an_onnx_net_gives_logits(make_flows, tmp_path):
     )
     expected = net(torch.tensor(test[["size"]].to_numpy(np.float32))).softmax(1)
     assert torch.allclose(detector(parts.test.x).softmax(1)[:, [1, 2, 0]], expected, atol=1e-4)
+    with pytest.raises(sb.InputError, match="gives NaN"):
+        adopt(make_flows(), path=path, columns=["Bytes/s"], classes=list(SORTED))
 
 
 @pytest.mark.parametrize(

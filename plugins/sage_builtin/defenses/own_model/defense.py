@@ -93,9 +93,7 @@ class OwnModel(sb.Defense):
             values = Running(graph.finish(values=given))(**raw)
         except Exception as error:  # ONNX Runtime has many errors of its own
             raise sb.InputError(f"{self.path.name} fails on these rows: {error}") from error
-        if values.isnan().any():
-            raise sb.InputError(f"{self.path.name} gives NaN for some rows. Fill their gaps.")
-        scores = self._scores(graph, given, values)
+        scores = self._scores(graph, given, values[~values.isnan().any(1)])
         answers = Running(graph.finish(scores=scores))(**raw)
         order = self._order(saved, task, answers, rows.y)
         own = [[k for k, mine in enumerate(order) if mine == c] for c in range(len(task.classes))]
@@ -104,7 +102,9 @@ class OwnModel(sb.Defense):
         most = max(map(len, own))
         picks = [[*ks, *[len(order)] * (most - len(ks))] for ks in own]
         merged = graph.op("ReduceMax", graph.op("Gather", padded, picks, axis=1), [2], keepdims=0)
-        return Running(graph.finish(scores=merged))
+        # A maximum may swallow NaN, which must never pass for an answer.
+        spoilt = graph.op("Mul", graph.op("ReduceSum", given, [1]), 0.0)
+        return Running(graph.finish(scores=graph.op("Add", merged, spoilt)))
 
     def _names(self, saved: Saved, guesses: list[list[str]]) -> list[str]:
         stated = self.columns or saved.names
@@ -122,8 +122,8 @@ class OwnModel(sb.Defense):
         import numpy as np
 
         width = values.shape[1]
-        whole = width == 1 or (values.sum(1) - 1).abs().max() < 1e-3
-        if not (whole and values.min() > -1e-3 and values.max() < 1 + 1e-3):
+        whole = width == 1 or ((values.sum(1) - 1).abs() < 1e-3).all()
+        if not (whole and ((values - 0.5).abs() < 0.501).all()):
             given = graph.op("Sigmoid" if width == 1 else "Softmax", given)
         if width == 1:
             given, width = graph.op("Concat", graph.op("Sub", 1.0, given), given, axis=1), 2
