@@ -48,7 +48,9 @@ class Classifying(ABC):
         return graph.op("Gather", weights, self.classify_onnx(graph, x))
 
     def __call__(self, x: Tensor) -> Tensor:
-        answers = self.classify(x.detach().float().cpu().numpy()) if len(x) else []
+        if not len(x):
+            return x.new_zeros(0, self.members)
+        answers = self.classify(x.detach().float().cpu().numpy())
         return nn.functional.one_hot(self.labels[answers], self.members).to(x)
 
 
