@@ -37,7 +37,7 @@ class Competence(sb.Selector):
     """The budgets to prepare for, as multiples of the epsilon that selectors learn at."""
     replay: float = Field(default=0, ge=0, le=1)
     """The share of the loss taken on replayed attacks as they are, whose labels it can read."""
-    caution: float = Field(default=3, ge=1)
+    caution: float = Field(default=10, ge=1)
     """How many times more it costs to lose a row that the best static member holds."""
     hidden: PositiveInt = 64
     """The width of the net's two ReLU layers."""
