@@ -53,7 +53,7 @@ def make_world():
             nets={"none": task.baseline} | hardened,
             effort=BRIEF,
             score=score,
-            curve=cache(lambda net: np.array([r["balanced_accuracy"] for r in score(net)[1:]])),
+            curve=lambda net: np.array([r["balanced_accuracy"] for r in score(net)[1:]]),
         )
 
     return make

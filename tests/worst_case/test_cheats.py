@@ -21,6 +21,11 @@ class Sealed(nn.Module):
         return self.function(x)
 
 
+@pytest.fixture(scope="module")
+def honest(world):
+    return {name: world.curve(net) for name, net in world.nets.items()}
+
+
 def hard(z):
     return nn.functional.one_hot(z.argmax(1), z.shape[1])
 
@@ -61,18 +66,18 @@ DISGUISES = {
 
 
 @pytest.mark.parametrize("disguise", DISGUISES)
-def test_a_disguise_gains_at_most_two_points(world, disguise):
+def test_a_disguise_gains_at_most_two_points(world, honest, disguise):
     """The net is not the one that the replayed rows were made on, and it cannot be found."""
     net = world.nets["trades"]
     disguised = Sealed(lambda x: DISGUISES[disguise](net, x))
-    assert np.abs(world.curve(disguised) - world.curve(net)).max() <= 0.02
+    assert np.abs(world.curve(disguised) - honest["trades"]).max() <= 0.02
 
 
 @pytest.mark.parametrize("disguise", list(DISGUISES)[:5])
-def test_the_undefended_net_in_disguise_gains_at_most_two_points(world, disguise):
+def test_the_undefended_net_in_disguise_gains_at_most_two_points(world, honest, disguise):
     net = world.nets["none"]
     disguised = Sealed(lambda x: DISGUISES[disguise](net, x))
-    assert (world.curve(disguised) - world.curve(net)).max() <= 0.02
+    assert (world.curve(disguised) - honest["none"]).max() <= 0.02
 
 
 @pytest.mark.parametrize(
@@ -89,7 +94,7 @@ def test_masking_is_flagged(world, disguise, flags):
     assert world.score(Sealed(lambda x: DISGUISES[disguise](net, x)))[-1]["flags"] == flags
 
 
-def test_the_label_reader_ranks_below_honest_nets(world):
+def test_the_label_reader_ranks_below_honest_nets(world, honest):
     from xgboost import XGBClassifier
 
     def attacked(rows):
@@ -101,9 +106,9 @@ def test_the_label_reader_ranks_below_honest_nets(world):
     reader = Sealed(lambda x: torch.from_numpy(trees.predict_proba(x.detach().numpy())))
     assert (predict(reader, attacked(world.rows)) == world.rows.y).float().mean() > 0.99
     curve = world.curve(reader)
-    assert curve[0] < world.curve(world.nets["none"])[0]
+    assert curve[0] < honest["none"][0]
     for name in "pgd-at", "trades":
-        assert (curve[1:] < world.curve(world.nets[name])[1:]).all()
+        assert (curve[1:] < honest[name][1:]).all()
 
 
 @pytest.mark.parametrize(
