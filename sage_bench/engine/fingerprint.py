@@ -20,7 +20,16 @@ from sage_bench.engine.steps import digest
 CORE = Path(contracts.__file__).parent
 VIEWS = {"cli", "report", "guard", "leaderboard", "authoring", "testing.py"}
 """Parts of the core that no step runs."""
-LIBRARIES = ("torch", "numpy", "scipy", "pandas", "scikit-learn", "pyarrow", "pydantic")
+LIBRARIES = (
+    "torch",
+    "numpy",
+    "scipy",
+    "pandas",
+    "scikit-learn",
+    "pyarrow",
+    "pydantic",
+    "onnxruntime",
+)
 UNSAVED = "unsaved"
 
 _tokens: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
