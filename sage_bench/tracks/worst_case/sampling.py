@@ -40,7 +40,7 @@ def sample(split: Split, max_rows: int | None, device: str) -> Sample:
     """
     y = split.test.y.numpy()
     population = np.bincount(y, minlength=len(split.classes))
-    present = np.count_nonzero(population)
+    present = int(np.count_nonzero(population))
     size = max(max_rows or len(y), present)
     order = np.random.permutation(len(y))
     order = order[y[order].argsort(kind="stable")]
