@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from sage_builtin.datasets.constraints.edge_iiotset import constraints
 import sage_bench as sb
+from sage_builtin.datasets.constraints.edge_iiotset import constraints
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Edition, Official
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from sage_bench.adaptive import adaptive_ascend
 from sage_bench.constraints.room import Room
 from sage_bench.constraints.values import passing
+from sage_bench.gradients.adaptive import adaptive_ascend
 from sage_bench.results import CLEAN
 from sage_bench.threat import Box
 from sage_bench.tracks.evasion.judge import Judge

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from sage_bench.bounds.structure import altered
 from sage_bench.detectors import scores
-from sage_bench.gradients import slope
+from sage_bench.gradients.objectives import margin
+from sage_bench.gradients.signed import slope
 from sage_bench.layers import Quantise, Ramps
-from sage_bench.objectives import margin
 
 MOST_PARTS = 16
 

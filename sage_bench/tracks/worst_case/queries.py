@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from sage_bench.objectives import margin
+from sage_bench.gradients.objectives import margin
 from sage_bench.tracks.worst_case.arena import Front
 
 SPELL = 20

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sage_bench.bounds.structure import altered
 from sage_bench.detectors import Routed, scores
-from sage_bench.objectives import margin
+from sage_bench.gradients.objectives import margin
 
 JITTER = 1e-4
 """Scores that differ by less than this share of their usual size are the same scores."""

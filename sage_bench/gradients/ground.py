@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from sage_bench.objectives import Aim
-from sage_bench.passes import Pass
+from sage_bench.gradients.objectives import Aim
+from sage_bench.gradients.passes import Pass
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from sage_bench.ground import Ground
-from sage_bench.objectives import Aim, Custom, Objective
-from sage_bench.passes import DensePass, Layer, Pass, plain_layers
+from sage_bench.gradients.ground import Ground
+from sage_bench.gradients.objectives import Aim, Custom, Objective
+from sage_bench.gradients.passes import DensePass, Layer, Pass, plain_layers
 from sage_bench.threat import Box, Threat
 
 T = TypeVar("T")

@@ -1,13 +1,13 @@
-"""Gradients with respect to rows, shared by attacks and adversarial training."""
+"""A loss's gradient at some rows, and signed steps along it."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from sage_bench.batches import spread, sweep
-from sage_bench.ground import Ground
-from sage_bench.objectives import Objective
+from sage_bench.gradients.batches import spread, sweep
+from sage_bench.gradients.ground import Ground
+from sage_bench.gradients.objectives import Objective
 from sage_bench.threat import Box, Threat
 
 

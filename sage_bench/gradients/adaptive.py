@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sage_bench.batches import spread
-from sage_bench.ground import Ground
-from sage_bench.objectives import Objective, trace
-from sage_bench.passes import DensePass
+from sage_bench.gradients.batches import spread
+from sage_bench.gradients.ground import Ground
+from sage_bench.gradients.objectives import Objective, trace
+from sage_bench.gradients.passes import DensePass
 from sage_bench.threat import Box
 
 Map = Callable[[Tensor], Tensor]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sage_bench.objectives import trace
+from sage_bench.gradients.objectives import trace
 
 Back = Callable[[Tensor], Tensor]
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
