@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import numpy as np
@@ -29,6 +30,14 @@ def test_one_labelled_row_sends_everything_to_its_member(name, experts):
     x, outcomes, expert = experts
     router = SELECTORS[name]().fit(x[:1], outcomes[torch.tensor([0])])
     assert (router(x).argmax(1) == expert(x[:1])).all()
+
+
+def test_xgboost_keeps_its_threads_without_being_reconfigured_for_each_row(experts, monkeypatch):
+    router = pickle.loads(pickle.dumps(SELECTORS["xgboost"](rounds=2).fit(*experts[:2])))
+    monkeypatch.delattr("xgboost.Booster.set_param")  # it would double the latency that is reported
+    router(experts[0][:1])
+    settings = json.loads(router.model.save_config())["learner"]["generic_param"]
+    assert int(settings["nthread"]) == torch.get_num_threads()
 
 
 def test_best_static_weighs_attacks_equally(make_outcomes):

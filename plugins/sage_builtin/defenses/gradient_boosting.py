@@ -25,7 +25,6 @@ class Boosted(Trees):
     def answer(self, x: np.ndarray) -> np.ndarray:
         scores = np.zeros((len(x), self.classes), dtype=np.float32)
         if len(x):
-            self.model.set_param({"nthread": torch.get_num_threads()})
             margins = self.model.inplace_predict(x, predict_type="margin").reshape(len(x), -1)
             scores[:, -margins.shape[1] :] = margins
         return scores

@@ -23,7 +23,6 @@ class BoostedRouter(Classifying):
         self.model = model
 
     def classify(self, x: np.ndarray) -> np.ndarray:
-        self.model.set_param({"nthread": torch.get_num_threads()})
         return self.model.inplace_predict(x, predict_type="margin").argmax(1)
 
     def classify_onnx(self, graph: sb.Graph, x: str) -> str:

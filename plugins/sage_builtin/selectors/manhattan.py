@@ -35,8 +35,8 @@ class Index:
             return _search(block.copy(), bounds, bounds.min(0), self._values, self._rows)
 
         blocks = np.split(queries, range(BLOCK, len(queries), BLOCK))
-        with ThreadPoolExecutor(threads) as pool:
-            return np.concatenate(list(pool.map(search, blocks)))
+        with ThreadPoolExecutor(threads) as pool:  # starting a thread takes longer than one row
+            return np.concatenate(list((pool.map if len(blocks) > 1 else map)(search, blocks)))
 
 
 @compiled
