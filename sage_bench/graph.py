@@ -114,8 +114,10 @@ class Graph:
 
     def _inner(self, work: Callable[..., str], *inputs: str) -> onnx.GraphProto:
         outer, self._nodes = self._nodes, []
-        ends = [[*map(helper.make_empty_tensor_value_info, n)] for n in (inputs, [work(*inputs)])]
-        inner, self._nodes = helper.make_graph(self._nodes, "inner", *ends), outer
+        taken, given = (
+            [*map(helper.make_empty_tensor_value_info, n)] for n in (inputs, [work(*inputs)])
+        )
+        inner, self._nodes = helper.make_graph(self._nodes, "inner", taken, given), outer
         return inner
 
 

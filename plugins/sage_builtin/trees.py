@@ -75,7 +75,7 @@ def boosted_answer(graph: sb.Graph, x: str, model: Booster) -> str:
         early = [trees[:end] for trees, end in zip(outputs, ends, strict=True)]
         late = [trees[end:] or [_leaf(0.0)] for trees, end in zip(outputs, ends, strict=True)]
         lift = [sum(tree.value[tree.left < 0].max() for tree in trees) for trees in late]
-        return early, late, np.float32(lift) + np.float32(ROUNDING)
+        return early, late, np.array(lift, np.float32) + ROUNDING
 
     def of_one_row() -> str:
         """Each operator costs a microsecond, so this has few, and asks all late trees or none."""
@@ -227,7 +227,9 @@ def _in_order(graph: sb.Graph, x: str, trees: Sequence[Tree], work: Callable[[st
             fewer = min(tree.cover[tree.left[node]], tree.cover[tree.right[node]])
             parted[tree.feature[node], tree.threshold[node]] += fewer / tree.cover[0]
     features, thresholds = zip(*(split for split, _ in parted.most_common(KEY_BITS)), strict=True)
-    sides = graph.op("Greater", graph.op("Gather", x, features, axis=1), np.float32(thresholds))
+    sides = graph.op(
+        "Greater", graph.op("Gather", x, features, axis=1), np.array(thresholds, np.float32)
+    )
     places = np.float32(0.5) ** np.arange(len(features), dtype=np.float32)[:, None]
     key = graph.op("MatMul", graph.cast(sides, np.float32), places)
     _, first, back = graph.ops(3, "Unique", graph.op("Concat", key, x, axis=1), axis=0)

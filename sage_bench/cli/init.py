@@ -46,7 +46,7 @@ def init(
     given = {"path": paths if paths[1:] else paths[0], "label": label, "benign": benign}
     settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     settings |= terminal.settings(columns, more)
-    own = model and {"path": str(model)} | terminal.settings(None, model_more)
+    own = {"path": str(model)} | terminal.settings(None, model_more) if model else None
     with terminal.hinting("init"):
         made = starter.draft(settings, out, own)
     try:

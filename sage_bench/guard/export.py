@@ -61,6 +61,8 @@ def export(
     data, split, detector = map(execution.value, wanted)
     same = [name for name, other in steps.items() if other.key == step.key]
     defense = next((e.on(dataset) for e in planned.suite.defenses if e.name == system), None)
+    if radius is None and defense is not None:
+        radius = defense.build().proves()
     manifest = file.Manifest(
         format=1,
         card=file.Card(
@@ -81,7 +83,7 @@ def export(
         repairs=dict(data.table.repairs),
         layouts=list(data.table.layouts),
         members=[system],
-        max_radius=(defense and defense.build().proves()) if radius is None else radius or None,
+        max_radius=radius or None,
     )
     manifest, graphs = convert(detector, manifest, data.table.frame, split.test)
     with replacing(out) as target:

@@ -71,7 +71,10 @@ class Manifest(BaseModel):
 def write(target: IO[bytes], manifest: Manifest, graphs: Mapping[str, bytes]) -> None:
     """Equal guards give equal bytes: the members carry no date."""
     with zipfile.ZipFile(target, "w") as archive:
-        for name, content in {MANIFEST: manifest.model_dump_json(indent=1), **graphs}.items():
+        for name, content in {
+            MANIFEST: manifest.model_dump_json(indent=1).encode(),
+            **graphs,
+        }.items():
             archive.writestr(zipfile.ZipInfo(name), content)
 
 

@@ -99,8 +99,8 @@ class Bench:
         common: Any = {"split": self.split, "model": self.suite.model, "device": self.device}
         trained = {UNDEFENDED: self.step("train", UNDEFENDED, stages.train, cost=4, **common)}
         for entry in self.suite.defenses:
-            if entry.on(self.dataset.name).method.cls.raw:
-                given = {"defense": self.call(entry.on(self.dataset.name)), "data": self.table}
+            if entry.on(self.dataset.name).build().raw:
+                given: Any = {"defense": self.call(entry.on(self.dataset.name)), "data": self.table}
                 trained[entry.name] = self.step("load", entry.name, stages.adopt, **given, **common)
                 continue
             trained[entry.name] = self.step(

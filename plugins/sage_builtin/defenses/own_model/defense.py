@@ -133,7 +133,7 @@ class OwnModel(sb.Defense):
         answer = graph.op("ArgMax", given, axis=1, keepdims=0)
         if self.threshold:
             scores = graph.op(
-                "Sub", scores, np.log(np.float32([1 - self.threshold, self.threshold]))
+                "Sub", scores, np.log([1 - self.threshold, self.threshold], dtype=np.float32)
             )
             above = graph.op("Greater", graph.op("Gather", given, 1, axis=1), self.threshold)
             answer = graph.cast(above, np.int64)

@@ -83,7 +83,7 @@ class Trees(Saved):
         coded = [i for i, kind in enumerate(self.model.feature_types or []) if kind == "c"]
         if not coded:
             return {}
-        known = self.model.get_categories(export_to_arrow=True)
+        known: Any = self.model.get_categories(export_to_arrow=True)
         if known.empty():  # it was given codes, so the dataset has to hold codes too
             return {}
         return {names[i]: known.to_arrow()[i][1].to_pylist() for i in coded}
