@@ -20,7 +20,6 @@ from sage_bench.data.space import Number, Space
 
 Inputs = dict[str, np.ndarray]
 """`x`, the encoded rows; and where a graph reads them, the raw `numbers` and `text`."""
-UNSET = {"-", "(empty)"}
 
 
 class Intake:
@@ -29,7 +28,6 @@ class Intake:
         self.numbers = [number.name for number in space.numbers]
         self.categories = [category.name for category in space.categories]
         self.repairs = {n: repairs.get(n, Repair()) for n in self.numbers + self.categories}
-        self._unset = {*space.marks, *(c.name for c in space.categories if UNSET & {*c.values})}
         # What one row needs, laid out so that all its numbers are worked on at once.
         fields: Any = {
             key: np.array([getattr(number, key) for number in space.numbers])
@@ -53,9 +51,10 @@ class Intake:
     ) -> dict[str, str]:
         """For each column that has to be read, its name among those `present`.
 
-        `sparse` rows, as Zeek's JSON, may leave out a column that training rows left unset.
+        `sparse` rows, as Zeek's JSON, leave out what is not set. Other rows have no `uid`.
         """
         found = match_names(self.repairs, present)
+        unset = sparse and "uid" in present and 3 * len(found) >= len(self.repairs)
         for name, how in self.repairs.items():
             if name in found:
                 continue
@@ -66,9 +65,7 @@ class Intake:
             ):
                 found |= inputs
             else:
-                found[name] = (
-                    name if sparse and name in self._unset else find_column(name, present, place)
-                )
+                found[name] = name if unset else find_column(name, present, place)
         return found
 
     def frame(self, rows: pd.DataFrame) -> pd.DataFrame:

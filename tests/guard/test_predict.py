@@ -91,6 +91,14 @@ def test_a_missing_column_is_named(guard, rows, tmp_path):
             guard.predict(given_rows)
 
 
+def test_a_field_that_zeek_leaves_out_is_unset(guard, rows, tmp_path):
+    row = rows.drop(columns=["size", "proto"]).iloc[0].to_dict() | {"ts": 1.5, "uid": "C1"}
+    (path := tmp_path / "conn.log").write_text(json.dumps(row))
+    expected = guard.predict(row | {"size": "-", "proto": "-"})
+    assert guard.predict(row) == expected
+    assert guard.predict(path)["score"][0] == pytest.approx(expected["score"], abs=1e-5)
+
+
 def test_a_stream_is_answered_before_it_is_read_whole(guard, rows):
     stream = io.BytesIO((rows.to_csv() + rows.to_csv(header=False) * 3000).encode())
     assert len(next(guard.stream(stream)))
