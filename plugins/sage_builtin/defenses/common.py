@@ -28,7 +28,7 @@ class Trained(sb.Defense):
     def train(self, task: sb.Task, model: Net, loss: sb.Loss, **options: Any) -> Net:
         """`task.fit` with this defense's settings."""
         own = self.model_dump(include=set(sb.Model.model_fields), exclude_none=True)
-        return task.fit(model, loss, static=True, **own | options)
+        return task.fit(model, loss, **{"static": True, **own, **options})
 
 
 def threats(task: sb.Task, eps: float | list[float]) -> Callable[[Tensor], sb.Threat]:
