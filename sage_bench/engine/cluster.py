@@ -72,6 +72,8 @@ class Cluster(Workers):
         return future
 
     def collect(self, step: Step, future: Future[Any]) -> Fault | None:
+        if future.cancelled():
+            raise ConnectionError("The scheduler stopped. Run the same command again to resume.")
         if error := future.exception():
             return Fault(f"{type(error).__name__}: {error}")
         if isinstance(future.result(), bytes):
@@ -110,6 +112,8 @@ def _lacks(
             cls = pickle.loads(pickled)
         except (ImportError, AttributeError) as error:
             return f"it lacks the plugin that provides {name!r} ({error})."
-        if not fingerprint.same(code, fingerprint.method_code(cls)):
+        if not fingerprint.same(code, here := fingerprint.method_code(cls)):
             return f"it has another version of {name!r}, or of a library that it uses."
+        if fingerprint.in_doubt(here) and not fingerprint.in_doubt(code):
+            return f"the code of {name!r} was edited after the worker began. Restart it."
     return ""

@@ -83,6 +83,11 @@ def same(planned: str, here: str) -> bool:
     return planned.partition("+")[0] == here.partition("+")[0]
 
 
+def in_doubt(code: str) -> bool:
+    """Whether the process that made this hash may be running other code than is on disk."""
+    return "+" in code
+
+
 def difference(planned: dict[str, Any]) -> str:
     """How this process's environment differs from the one that a plan was keyed with."""
     here = environment()

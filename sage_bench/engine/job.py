@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import random
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -30,6 +31,8 @@ from sage_bench.rows import Rows
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
 _method_code = cache(fingerprint.method_code)
+_turn = threading.RLock()
+"""Threads share the generators, so a process runs one step at a time, however it was started."""
 
 
 @dataclass(frozen=True)
@@ -118,9 +121,11 @@ def perform(sent: Job | Parcel, cache: Cache) -> Fault | None:
 @contextmanager
 def isolated(seed: int) -> Iterator[None]:
     """Seeded generators and one thread, which keeps sums bit-identical; all put back afterwards."""
-    python, numpy, threads = random.getstate(), np.random.get_state(), torch.get_num_threads()
     gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(gpus), patch.dict(os.environ, ONE_THREAD), threadpool_limits(1):
+    threads = torch.get_num_threads()
+    environment = patch.dict(os.environ, ONE_THREAD)
+    with _turn, torch.random.fork_rng(gpus), environment, threadpool_limits(1):
+        python, numpy = random.getstate(), np.random.get_state()
         random.seed(seed)
         np.random.seed(seed)
         torch.manual_seed(seed)

@@ -17,6 +17,9 @@ from sage_bench.engine.job import ONE_THREAD, Fault, Job, Parcel, perform
 from sage_bench.engine.steps import Call, Step, gather
 from sage_bench.plugin_files import PluginFile
 
+ENVIRONMENT = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+"""loky would take a worker that grows by 300 MB for a leak, warn of it, and start it again."""
+
 
 class Workers:
     """Runs each job in this process, as it is submitted. Its result lands in `cache`."""
@@ -57,7 +60,7 @@ class Processes(Workers):
         if is_unsaved(step):
             return super().submit(step)
         if not self.idle:
-            self.idle.append(ProcessPoolExecutor(1, env=ONE_THREAD, initializer=_follow_parent))
+            self.idle.append(ProcessPoolExecutor(1, env=ENVIRONMENT, initializer=_follow_parent))
         pool = self.busy[step.key] = self.idle.pop()
         future: Future[Any] = pool.submit(perform, Parcel.of(step, self.plugins), self.cache)
         return future

@@ -2,14 +2,17 @@
 
 import json
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
 
 import sage_bench as sb
-from sage_bench.engine import fingerprint
+from sage_bench.engine import cluster, fingerprint, job
 
 
 def recomputed(results, *stages):
@@ -45,6 +48,16 @@ def test_a_run_leaves_the_callers_generators_alone(suite):
     assert drawn == (torch.rand(1).item(), np.random.rand())
 
 
+def test_steps_in_threads_of_one_process_draw_as_if_alone():
+    def step(seed):
+        with job.isolated(seed):
+            time.sleep(0.05)
+            return torch.rand(1).item(), np.random.rand()
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(step, range(3))) == list(map(step, range(3)))
+
+
 def test_changed_parameters_rerun_their_step_and_its_dependants(suite):
     sb.run(suite)
     suite.write_text(suite.read_text().replace("steps = 1", "steps = 2"))
@@ -77,6 +90,15 @@ def test_code_edited_after_its_import_shares_no_key_with_the_new_code(plugin, si
     in_memory = fingerprint.method_code(running)
     os.utime(folder / "stale.py", (0, 0))
     assert in_memory != fingerprint.method_code(__import__("stale").Mine)
+
+
+def test_a_worker_that_outlived_an_edit_of_a_plugin_is_refused(plugin, site):
+    site("aged", aged=plugin().read_text())
+    running = __import__("aged").Mine
+    site("aged", aged=plugin("return task.baseline").read_text())
+    clients = fingerprint.method_code(running).partition("+")[0]  # as a new process would hash it
+    needs = {"mine": (cloudpickle.dumps(running), clients)}
+    assert "Restart it" in cluster._lacks([], needs, fingerprint.environment())
 
 
 def test_a_class_that_can_read_local_state_is_never_answered_from_the_cache(suite):
