@@ -67,4 +67,6 @@ from .threat import attack as attack
 from .training import Loss as Loss
 from .training import Model as Model
 from .training import Task as Task
+from .training import Width as Width
+from .training import Widths as Widths
 from .training import plain_loss as plain_loss

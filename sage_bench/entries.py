@@ -17,6 +17,8 @@ from sage_bench.registry import Registered, Registry
 from sage_bench.settings import Settings
 
 MAX_SWEEP = 1_000
+MAX_ENTRIES = 5_000
+"""In one list, counting each point of a sweep, each strategy and each `per_dataset` table."""
 
 
 class Keys(Settings):
@@ -83,6 +85,7 @@ class EntryReader:
 
     registry: Registry
     folder: Path
+    _count: Iterator[int] = field(default_factory=itertools.count, init=False)
 
     def read_all(self, kind: str, items: list[Any], place: str) -> list[Entry]:
         return [
@@ -106,6 +109,8 @@ class EntryReader:
         return item
 
     def read(self, kind: str, item: Any, place: str) -> Entry:
+        if next(self._count) >= MAX_ENTRIES:
+            raise InputError(f"{place}: there are too many entries; the limit is {MAX_ENTRIES:,}.")
         table = self.table(item, place)
         schema = KEYS.get(kind, Keys)
         keys = schema.parse({k: v for k, v in table.items() if k in schema.model_fields}, place)

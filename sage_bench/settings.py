@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from sage_bench.errors import explain
+from sage_bench.errors import InputError, explain
 
 
 class Settings(BaseModel):
@@ -23,3 +23,5 @@ class Settings(BaseModel):
             return cls.model_validate_json(json.dumps(values, default=str), strict=True)
         except ValidationError as error:
             raise explain(error, place, cls.model_fields) from error
+        except RecursionError as error:
+            raise InputError(f"{place}: its tables are nested too deeply.") from error

@@ -24,6 +24,8 @@ from sage_bench.training import Model
 
 SHIPPED = Path(__file__).parent / "suites"
 MAX_EXTEND = 16
+MAX_SCORES = 100_000
+"""Of datasets x seeds x systems x attacks, for each of which a plan holds some steps."""
 LISTS = ("datasets", "attacks", "defenses", "selectors")
 
 
@@ -33,13 +35,13 @@ class SuiteFile(Settings):
     format: Literal[1] = 1
     name: str = ""
     extend: str | None = None
-    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
+    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1, max_length=1000)
     scaling: Scaling = "standard"
     datasets: list[Any] = Field(min_length=1)
     attacks: list[Any] = Field(default=[])
     defenses: list[Any] = Field(default=[])
     selectors: list[Any] = Field(default=[])
-    add: list[Any] = Field(default=[])
+    add: list[Any] = Field(default=[], max_length=1000)
     """More defenses or selectors, entered as `--add` enters them."""
     portfolio: list[str] | None = None
     model: dict[str, Any] = Field(default={})
@@ -119,7 +121,9 @@ def load(
         suite = _with_system(suite, item, reader, "--add")
     _check_names(suite, registry, place)
     _check_report(suite)
-    return _on_datasets(suite, datasets, reader) if datasets else suite
+    suite = _on_datasets(suite, datasets, reader) if datasets else suite
+    _check_size(suite, place)
+    return suite
 
 
 def require(name: str, valid: Iterable[str], message: str) -> None:
@@ -223,6 +227,16 @@ def _check_names(suite: Suite, registry: Registry, place: str) -> None:
         for name in track.selectors or []:
             selectors = [entry.name for entry in suite.selectors]
             require(name, selectors, f"{place}: [tracks.{key}]: the suite has no selector")
+
+
+def _check_size(suite: Suite, place: str) -> None:
+    systems = 1 + len(suite.defenses) + len(suite.selectors)
+    size = len(suite.datasets) * len(suite.seeds) * systems * max(1, len(suite.attacks))
+    if size > MAX_SCORES:
+        raise InputError(
+            f"{place}: datasets x seeds x systems x attacks comes to {size:,}; the limit is "
+            f"{MAX_SCORES:,}. Run it in parts, with --dataset or --seed."
+        )
 
 
 def _check_report(suite: Suite) -> None:

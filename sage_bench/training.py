@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -24,12 +24,15 @@ from sage_bench.threat import Threat
 
 Net = TypeVar("Net", bound=nn.Module)
 Loss = Callable[[Any, Tensor, Tensor], Tensor]
+Width = Annotated[int, Field(gt=0, le=4096)]
+"""A setting for the units of a layer, limited so that a slip of the hand cannot fill the memory."""
+Widths = Annotated[list[Width], Field(max_length=16)]
 
 
 class Model(Settings):
     """A suite's `[model]`: the net and the training budget that every defense starts from."""
 
-    hidden: list[PositiveInt] = Field(default=[50, 30, 20])
+    hidden: Widths = Field(default=[50, 30, 20])
     """The widths of the ReLU layers."""
     epochs: PositiveInt = 50
     """The most passes over the training rows."""

@@ -6,7 +6,7 @@ import ast
 import math
 import re
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import count, islice, pairwise
 from typing import Any, NamedTuple
 
 from sage_bench.errors import InputError, nearest_choice
@@ -14,6 +14,7 @@ from sage_bench.errors import InputError, nearest_choice
 MAX_LENGTH = 2_000
 MAX_DEPTH = 50
 MAX_NODES = 5_000
+TOO_MANY = f"it has more than the limit of {MAX_NODES:,} operations."
 
 FUNCTIONS = dict.fromkeys(["abs", "ceil", "floor", "log", "old", "round", "sqrt"], 1)
 FUNCTIONS |= {"min": 2, "max": 2}
@@ -68,7 +69,7 @@ def parse(text: str, condition: bool) -> Node:
         raise InputError("`implies` joins two conditions, once and outside any bracket.")
     tree = Node.of("or", Node.of("not", *premises), last) if premises else last
     if next(islice(tree.walk(), MAX_NODES, None), None):
-        raise InputError(f"it has more than the limit of {MAX_NODES:,} operations.")
+        raise InputError(TOO_MANY)
     return tree
 
 
@@ -84,6 +85,8 @@ class _Parser:
     def __init__(self) -> None:
         self.leaves: dict[str, Node] = {}
         self.slack: tuple[Node, bool] | None = None
+        self.visits = count()
+        """The middle of a chained comparison is read twice, so nested ones double the work."""
 
     def token(self, match: re.Match[str]) -> str:
         word = match["word"]
@@ -123,6 +126,8 @@ class _Parser:
 
         if depth > MAX_DEPTH:
             raise InputError(f"it is nested deeper than the limit of {MAX_DEPTH}.")
+        if next(self.visits) > MAX_NODES:
+            raise InputError(TOO_MANY)
         match tree:
             case ast.Name(name):
                 return self.leaves[name]

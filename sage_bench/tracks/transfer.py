@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class Transfer(Track, Rules):
     train_eps: PositiveFloat = 0.1
     """Selectors learn from rows attacked at this epsilon."""
-    test_eps: list[PositiveFloat] = Field(default=[0.01, 0.2, 0.3], min_length=1)
+    test_eps: list[PositiveFloat] = Field(default=[0.01, 0.2, 0.3], min_length=1, max_length=50)
     """Every system is scored at these."""
     same_rows: bool = False
     """Selectors learn and are scored on attacked copies of the same source rows."""

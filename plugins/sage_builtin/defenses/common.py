@@ -16,7 +16,7 @@ Epsilons = NonNegativeFloat | Annotated[list[NonNegativeFloat], Field(min_length
 class Trained(sb.Defense):
     """A defense that trains a net of its own, by default as the suite's `[model]` says."""
 
-    hidden: list[PositiveInt] | None = None
+    hidden: sb.Widths | None = None
     """The widths of the ReLU layers, in place of the suite's."""
     epochs: PositiveInt | None = None
     """The most passes over the training rows, in place of the suite's."""

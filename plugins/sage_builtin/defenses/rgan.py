@@ -1,5 +1,5 @@
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import cross_entropy, softplus
@@ -45,7 +45,7 @@ class Rgan(Trained):
 
     eps: NonNegativeFloat = 0.1
     """The most that the generator may move a feature."""
-    width: PositiveInt = 64
+    width: sb.Width = 64
     """The hidden units of the generator and of the critic."""
     realism: NonNegativeFloat = 0.1
     """How much the generator cares to pass the critic, beside fooling the classifier."""

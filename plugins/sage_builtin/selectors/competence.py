@@ -39,7 +39,7 @@ class Competence(sb.Selector):
     """The share of the loss taken on replayed attacks as they are, whose labels it can read."""
     caution: float = Field(default=10, ge=1)
     """How many times more it costs to lose a row that the best static member holds."""
-    hidden: PositiveInt = 64
+    hidden: sb.Width = 64
     """The width of the net's two ReLU layers."""
     steps: PositiveInt = 1000
     """The most batches to learn from. Few rows get fewer: 30 passes."""

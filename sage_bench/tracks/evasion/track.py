@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import nn
 
 from sage_bench import metrics
@@ -30,7 +30,7 @@ ADDED = ("dataset", "seed", "system", "attack", "budget", "source_row")
 class Evasion(Track):
     max_rows: PositiveInt | None = 10_000
     """Score on a stratified sample of the test rows, benign ones included."""
-    queries: PositiveInt = 512
+    queries: int = Field(default=512, gt=0, le=100_000)
     """The effort for each row and level: this many tries, and a gradient start for every 128."""
     save_rows: bool = False
     """Write the rows that pass to `evading-rows.csv`."""

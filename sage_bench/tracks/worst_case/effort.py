@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from sage_bench.settings import Settings
 
@@ -16,9 +16,9 @@ class Effort(Settings):
     """Attempts from random starts, after those from the clean row."""
     targets: PositiveInt = 9
     """How many of a row's likeliest wrong classes are aimed at, one by one."""
-    queries: PositiveInt = 200
+    queries: int = Field(default=200, gt=0, le=20_000)
     """What each search without gradients may ask about one row at one epsilon."""
-    updates: PositiveInt = 150
+    updates: int = Field(default=150, gt=0, le=20_000)
     """Training steps of the stand-in, in each of its rounds."""
-    draws: PositiveInt = 32
+    draws: int = Field(default=32, gt=0, le=1000)
     """How often a randomised system is asked about a point."""

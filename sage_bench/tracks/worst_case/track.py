@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class WorstCase(Track, Effort):
-    eps: list[PositiveFloat] = Field(default=[0.01, 0.1, 0.2, 0.3], min_length=1)
+    eps: list[PositiveFloat] = Field(default=[0.01, 0.1, 0.2, 0.3], min_length=1, max_length=50)
     """Every system is attacked at these."""
     max_rows: PositiveInt | None = 2000
     """Attack a stratified sample of the test rows, in which rare classes are topped up."""
