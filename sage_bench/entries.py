@@ -133,7 +133,7 @@ class EntryReader:
                 extras["strategy"] = self.read("strategies", table["strategy"], f"{place} strategy")
             elif keys.budget < 1:
                 raise InputError(f"{place}: a budget needs a `strategy` to spend it.")
-        common = table | {"per_dataset": {}}
+        common: dict[str, Any] = table | {"per_dataset": {}}
         extras["per_dataset"] = {
             dataset: self.read(kind, common | changes | {"name": name}, f"{place} on {dataset}")
             for dataset, changes in keys.per_dataset.items()

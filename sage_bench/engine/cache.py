@@ -88,7 +88,7 @@ class Cache:
 
 def _check(file: IO[bytes], key: str) -> str:
     file.seek(HEADER)
-    check = file_digest(file, "sha256")  # type: ignore[arg-type]
+    check = file_digest(file, "sha256")  # type: ignore[call-overload]
     check.update(key.encode())
     return check.hexdigest()
 
