@@ -65,6 +65,10 @@ class Threat:
         ones = x.new_ones(x.shape[1])
         return cls(eps, lower * ones, upper * ones, ones.bool())
 
+    def with_categories(self) -> Threat:
+        """The threat in which one-hot columns move as numbers do."""
+        return replace(self, mutable=torch.ones_like(self.mutable))
+
     def at(self, eps: float) -> Threat:
         return replace(self, eps=eps)
 

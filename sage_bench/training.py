@@ -67,6 +67,8 @@ class Task:
     space: Space
     model: Model
     undefended: nn.Module | None = None
+    categories_move: bool = False
+    """The track's attacker moves one-hot columns too, and so does `threat`."""
 
     @cached_property
     def epoch(self) -> Tensor:
@@ -85,7 +87,8 @@ class Task:
         return self.undefended
 
     def threat(self, eps: float) -> Threat:
-        return Threat.of(self.space, eps, self.device)
+        threat = Threat.of(self.space, eps, self.device)
+        return threat.with_categories() if self.categories_move else threat
 
     def new_model(self, hidden: list[int] | None = None, inputs: int = 0) -> nn.Sequential:
         """An untrained net of the suite's shape, or with these `hidden` widths or `inputs`."""

@@ -96,6 +96,14 @@ class Bench:
     @cached_property
     def defenses(self) -> dict[str, Step]:
         """The trained detectors, the undefended net first. Renaming one changes no score."""
+        return self._trained(categories_move=False)
+
+    def defenses_on(self, track: Track) -> dict[str, Step]:
+        """A track whose attacker moves one-hot columns has defenses that were trained for it."""
+        moving = isinstance(track, Transfer) and track.categories_move
+        return self._trained(categories_move=True) if moving else self.defenses
+
+    def _trained(self, categories_move: bool) -> dict[str, Step]:
         common: Any = {"split": self.split, "model": self.suite.model, "device": self.device}
         trained = {UNDEFENDED: self.step("train", UNDEFENDED, stages.train, cost=4, **common)}
         for entry in self.suite.defenses:
@@ -111,13 +119,14 @@ class Bench:
                 cost=12,
                 defense=self.call(entry.on(self.dataset.name)),
                 baseline=trained[UNDEFENDED],
+                categories_move=categories_move,
                 **common,
             )
         return trained
 
-    @property
-    def portfolio(self) -> dict[str, Step]:
-        return {name: self.defenses[name] for name in self.suite.portfolio}
+    def portfolio(self, track: Track) -> dict[str, Step]:
+        defenses = self.defenses_on(track)
+        return {name: defenses[name] for name in self.suite.portfolio}
 
     def selectors(self, track: Track) -> list[Entry]:
         return [
@@ -129,7 +138,7 @@ class Bench:
     def systems(self, track: Track) -> dict[str, Step]:
         """Every detector that a track scores, by name."""
         selected = {entry.name: self._selected(entry, track) for entry in self.selectors(track)}
-        return self.defenses | selected
+        return self.defenses_on(track) | selected
 
     def choice(self, selector: Entry, track: Track) -> tuple[Step, Step]:
         """A selector's `Lessons`, and its `Choice` among them.
@@ -149,7 +158,7 @@ class Bench:
             sets=[self.attacked(a, track.train_eps, sources, track.rules) for a in seen]
             or [sources],
             sources=sources,
-            members=self.portfolio,
+            members=self.portfolio(track),
             baseline=self.defenses[UNDEFENDED],
             split=self.split,
             eps=track.train_eps,

@@ -32,7 +32,7 @@ class Rules(Settings):
     """How far a replayed attack may go, besides its epsilon."""
 
     categories_move: bool = False
-    """One-hot columns move as numbers do."""
+    """One-hot columns move as numbers do, also in the attacks that defenses train on."""
     range_limits: bool = True
     """Values stay within their training range."""
     bound_minimal: bool = True
@@ -43,7 +43,7 @@ class Rules(Settings):
             Threat.of(split.space, eps, device), train=split.train, constraints=split.constraints
         )
         if self.categories_move:
-            held = replace(held, mutable=torch.ones_like(held.mutable))
+            held = held.with_categories()
         if not self.range_limits:
             held = replace(held, lower=held.lower - math.inf, upper=held.upper + math.inf)
         return held
@@ -117,6 +117,7 @@ def train(
     device: str,
     defense: Defense | None = None,
     baseline: nn.Module | None = None,
+    categories_move: bool = False,
 ) -> nn.Module:
     """Train a defense, or without one the undefended net, and check that it is a detector."""
     probe = split.validation[:256].to(device).x
@@ -125,7 +126,9 @@ def train(
         for rows in (split.train, split.validation)
     )
     classes = list(split.classes)
-    task = Task(training, validation, classes, split.benign, split.space, model, baseline)
+    task = Task(
+        training, validation, classes, split.benign, split.space, model, baseline, categories_move
+    )
     detector = task.baseline if defense is None else defense.fit(task)
     if not isinstance(detector, nn.Module):
         raise MethodError(f"{type(defense).__name__}.fit must give a torch module.")

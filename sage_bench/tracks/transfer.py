@@ -69,12 +69,12 @@ class Transfer(Track, Rules):
         for entry in bench.selectors(self):
             choice = bench.choice(entry, self)[1]
             yield entry.name, bench.step("evaluate", entry.name, labels_read, choice=choice)
-        if bench.portfolio:
+        if portfolio := bench.portfolio(self):
             for attack, (_, sets) in replays.items():
-                members = [scored[name, attack] for name in bench.portfolio]
+                members = [scored[name, attack] for name in portfolio]
                 given = {"members": members, "sets": sets, "labels": labels}
                 yield ORACLE, bench.step("evaluate", ORACLE, oracle, **given)
-            given = {"members": list(bench.portfolio.values()), "rows": rows}
+            given = {"members": list(portfolio.values()), "rows": rows}
             yield ORACLE, bench.step("evaluate", ORACLE, latency.of_all, **given)
 
 

@@ -80,6 +80,7 @@ def test_who_sees_which_source_rows(track, shared):
     class Spy(sb.Defense):
         def fit(self, task):
             note("defense", torch.cat([task.train.x, task.validation.x]))
+            seen["trained for categories"] = bool(task.threat(0.1).mutable[-1])
             return task.baseline
 
     class Watch(sb.Attack):
@@ -99,6 +100,7 @@ def test_who_sees_which_source_rows(track, shared):
     assert not sb.run(suite, tracks=[track]).failures
     assert not seen["defense"] & (seen[0.3] | seen["selector"])
     assert bool(seen["selector"] & seen[0.3]) == shared
+    assert seen["trained for categories"] == shared
     assert seen["moved"] == pytest.approx((0.1, 0.1 if shared else 0), abs=1e-5)
 
 

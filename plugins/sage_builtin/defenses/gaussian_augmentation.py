@@ -14,7 +14,7 @@ class GaussianAugmentation(Trained):
     """
 
     sigma: NonNegativeFloat = 0.1
-    """The deviation of the noise. Copies stay within the training range and keep categories."""
+    """The deviation of the noise. Copies stay within the threat's range and columns."""
 
     def fit(self, task: sb.Task) -> nn.Module:
         anywhere = task.threat(torch.inf)

@@ -48,7 +48,7 @@ class Evasion(Track):
         yield UNDEFENDED, bench.step("evaluate", UNDEFENDED, survey, scene=scene)
         searched: dict[str, Step] = {}
         for system, detector in bench.systems(self).items():
-            sources = [UNDEFENDED, *([] if system in bench.defenses else bench.portfolio)]
+            sources = [UNDEFENDED, *([] if system in bench.defenses else bench.suite.portfolio)]
             earlier = [searched[name] for name in dict.fromkeys(sources) if name in searched]
             given: Any = {"detector": detector, "scene": scene}
             searched[system] = bench.step(
