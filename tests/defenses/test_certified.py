@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch import nn
 
 import sage_bench as sb
-from sage_builtin.defenses.certified import Certified, place_ramps
+from sage_builtin.defenses.certified import Certified, loosened, place_ramps
 from sage_builtin.defenses.trades import Trades
 
 
@@ -30,6 +31,16 @@ def test_it_keeps_a_rare_class(make_task):
         for net in (Certified(ramps=60).fit(task), Certified(ramps=60, balance=0).fit(task))
     ]
     assert recalls[0] > max(0.5, recalls[1] + 0.1)
+
+
+def test_a_saturated_unit_learns_only_while_the_net_is_loosened():
+    net = nn.Sequential(nn.Identity(), nn.Linear(1, 1), nn.Hardtanh(0, 1), nn.Identity())
+    nn.init.constant_(net[1].bias, 9)
+    x = torch.zeros(4, 1)
+    with loosened(net, lambda: torch.tensor(1.0)):
+        assert (net(x) == 1).all()
+        assert torch.autograd.grad(net(x).sum(), net[1].bias)[0] > 0
+    assert torch.autograd.grad(net(x).sum(), net[1].bias)[0] == 0
 
 
 @pytest.mark.parametrize("eps", [0, 0.1])

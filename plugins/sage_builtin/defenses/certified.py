@@ -1,4 +1,6 @@
 import math
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -9,8 +11,17 @@ from torch.nn.functional import cross_entropy
 import sage_bench as sb
 from sage_builtin.defenses.common import Epsilons, Trained, sharpen, threats
 
-GAIN = 4
-"""Hidden units lie in [0, 1], so the scores need this factor to reach confident margins."""
+SPREAD = 4
+"""Hidden units lie in [0, 1], so new scores need this factor to reach confident margins."""
+
+PACE = 1.2
+"""The part of `SPREAD` that stays outside the last layer in training, and so scales its steps."""
+
+RISE = 0.3
+"""The middle share of its stretch over which a ramp rises. On the rest, a box costs nothing."""
+
+NOISE, LEAK = 0.3, 0.03
+"""At first, the deviation of the noise on a unit's input, and a saturated unit's gradient."""
 
 QUANTILES = 256
 
@@ -50,22 +61,43 @@ class Certified(Trained):
         ramps = place_ramps(sample, threat(sample), self.ramps)
         rest = task.new_model(self.hidden, inputs=len(ramps.column))
         net = nn.Sequential(ramps, *(nn.Hardtanh(0, 1) if type(p) is nn.ReLU else p for p in rest))
+        sharpen(net, SPREAD / PACE)
+        for layer in list(net)[1:-1:2]:
+            nn.init.constant_(layer.get_parameter("bias"), 0.5)  # half way between the limits
         usual = min(24, task.model.epochs, max(6, math.ceil(1_400_000 / len(task.train))))
         epochs = self.epochs or usual
 
         def loss(model: nn.Sequential, x: Tensor, y: Tensor) -> Tensor:
             drawn = threat(x)
             eps: Any = drawn.eps * (task.epoch / (self.warm * epochs)).clamp(max=1)
-            worst = -GAIN * sb.interval_margins(model, drawn.at(eps).box(x), y)
+            worst = -PACE * sb.interval_margins(model, drawn.at(eps).box(x), y)
             log_p = -cross_entropy(worst, y, reduction="none")
             return (1 - (self.give_up * log_p).exp().mean()) / self.give_up
 
-        self.train(task, net, loss, epochs=epochs, warmup=epochs, anneal=True, balance=balance)
-        return sharpen(net, GAIN)
+        with loosened(net, lambda: 1 - task.epoch / epochs):
+            self.train(task, net, loss, epochs=epochs, warmup=epochs, anneal=True, balance=balance)
+        return sharpen(net, PACE)
+
+
+def loosened(net: nn.Sequential, strength: Callable[[], Tensor]) -> ExitStack:
+    """Within this context hidden units are noisy, and learn even from rows that saturate them."""
+
+    def shake(_: nn.Module, __: Any, z: Tensor) -> Tensor:
+        return z + NOISE * strength() * torch.randn_like(z)
+
+    def leak(_: nn.Module, z: tuple[Tensor], unit: Tensor) -> Tensor:
+        return unit + LEAK * strength() * (z[0] - z[0].detach())
+
+    hooks = ExitStack()
+    for layer in list(net)[1:-1]:
+        hooks.enter_context(
+            layer.register_forward_hook(shake if type(layer) is nn.Linear else leak)
+        )
+    return hooks
 
 
 def place_ramps(x: Tensor, threat: sb.Threat, count: int) -> sb.Ramps:
-    """About `count` ramps, end to end along each column that can move, and one on each other.
+    """About `count` ramps, spread along each column that can move, and one on each other.
 
     A robust threshold lies just outside a box, so ramps go where the edges of the boxes of `x` are.
     Their density is the square root of the edges', which serves both a column's bulk and its tail.
@@ -81,7 +113,9 @@ def place_ramps(x: Tensor, threat: sb.Threat, count: int) -> sb.Ramps:
         knots = mark[torch.searchsorted(mass, cuts)].unique()
         if len(knots) == 1 or not mutable[column]:
             knots = threat.lower[column].cpu() + torch.arange(2)
-        parts.append((torch.full((len(knots) - 1,), column), knots[:-1], knots.diff().clamp(max=2)))
+        stretch, rise = knots.diff().clamp(max=2), RISE if mutable[column] else 1
+        starts = knots[:-1] + stretch * (1 - rise) / 2
+        parts.append((torch.full((len(starts),), column), starts, stretch * rise))
     ramps = sb.Ramps(*map(torch.cat, zip(*parts, strict=True))).to(x.device)
     ramps.floor -= ramps(x).mean(0)  # centred inputs keep the first layer out of saturation
     return ramps
