@@ -35,9 +35,9 @@ class Certified(Trained):
 
     eps: Epsilons = Field(default=[0.0, 0.1, 0.2, 0.3])
     """The training budgets. Each row of each batch draws one."""
-    ramps: PositiveInt = 400
+    ramps: int = Field(default=400, ge=1, le=10_000)
     """About how many ramps the numeric columns share."""
-    hidden: list[PositiveInt] = Field(default=[64])
+    hidden: sb.Widths = Field(default=[64])
     """The widths of the hidden layers, whose units saturate at 0 and 1."""
     epochs: PositiveInt | None = None
     """By default 24, or fewer on a large table or where the suite allows fewer."""
