@@ -73,8 +73,11 @@ class Processes(Workers):
         return super().collect(step, future)
 
     def close(self) -> None:
-        for pool in [*self.idle, *self.busy.values()]:
+        """Idle workers end by themselves, since a killed one leaks its semaphores."""
+        for pool in self.busy.values():
             pool.shutdown(kill_workers=True)
+        for pool in self.idle:
+            pool.shutdown(wait=False)
 
 
 def is_unsaved(step: Step) -> bool:
