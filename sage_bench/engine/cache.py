@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import pickle
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -13,9 +12,9 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
-import cloudpickle
 import platformdirs
 
+from sage_bench.engine import mapped
 from sage_bench.errors import StorageError
 
 HEADER = 256
@@ -55,12 +54,12 @@ class Cache:
                 _verify(file, key)
             except (OSError, ValueError) as error:
                 raise StorageError(f"A cache entry was lost during the run: {error}.") from error
-            return pickle.load(file)
+            return mapped.load(file)
 
     def put(self, key: str, value: Any, seconds: float, rows: int) -> None:
         with self.writing(key) as file:
             file.seek(HEADER)
-            cloudpickle.dump(value, file)
+            mapped.dump(value, file)
             header = {"check": _check(file, key), "seconds": seconds, "rows": rows}
             file.seek(0)
             file.write(json.dumps(header).encode().ljust(HEADER))
