@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import glob
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from sage_bench.nested import gather
 from sage_bench.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ IMPORTED_AT = time.time()
 class Method(Settings):
     """A dataset, attack, defense, strategy or selector. Its fields are its suite parameters.
 
-    A `Path` field is relative to the suite file, and that file's content is part of the cache key.
+    A `Path` in a field is relative to the suite file, and its file's content is in the cache key.
     """
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -42,9 +44,7 @@ class Method(Settings):
         Called before any work starts, so this is the place to raise `InputError` for a missing
         file or library. `folder` is `<data-dir>/<name>`.
         """
-        values = [getattr(self, name) for name in type(self).model_fields]
-        flat = [item for value in values for item in (value if type(value) is list else [value])]
-        return [item for item in flat if isinstance(item, Path)]
+        return gather(self.model_dump(), Path)
 
 
 class Download(NamedTuple):
@@ -64,8 +64,11 @@ class Dataset(Method):
     """Its files that need no login. Only `data fetch` downloads them, and it unpacks nothing."""
 
     def files(self, folder: Path) -> list[Path]:
-        """The files that `load` reads: by default its `Path` fields, or else all of `folder`."""
-        return super().files(folder) or sorted(p for p in folder.rglob("*") if p.is_file())
+        """The files that `load` reads: by default its `Path` fields, and all of `folder`."""
+        # `Path.rglob` would skip linked folders.
+        names = glob.glob("**", root_dir=folder, recursive=True, include_hidden=True)  # noqa: PTH207
+        inside = (folder / name for name in sorted(names))
+        return [*super().files(folder), *filter(Path.is_file, inside)]
 
     @abstractmethod
     def load(self, folder: Path) -> Table:

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import Field, PositiveInt
+from pydantic_core import to_jsonable_python
 
 from sage_bench.contracts import Method
 from sage_bench.errors import InputError, nearest_choice
+from sage_bench.nested import substitute
 from sage_bench.registry import Registered, Registry
 from sage_bench.settings import Settings
 
@@ -124,9 +126,9 @@ class EntryReader:
         if method.cls.__abstractmethods__:
             missing = ", ".join(method.cls.__abstractmethods__)
             raise InputError(f"{place}: {method.cls.__name__} must define the method {missing}.")
-        instance = method.cls.parse(given, place)
-        for key, value in instance:
-            setattr(instance, key, self._anchored(value))
+        values = method.cls.parse(given, place).model_dump()
+        anchored = substitute(values, Path, lambda path: self.folder / path.expanduser())
+        instance = method.cls.parse(to_jsonable_python(anchored), place)
         extras: dict[str, Any] = keys.model_dump(exclude={*Keys.model_fields, "strategy"})
         if isinstance(keys, SelectorKeys):
             if keys.strategy is not None:
@@ -139,11 +141,6 @@ class EntryReader:
             for dataset, changes in keys.per_dataset.items()
         }
         return Entry(name, method, instance.model_dump(mode="json"), **extras)
-
-    def _anchored(self, value: Any) -> Any:
-        if isinstance(value, Path):
-            return self.folder / value.expanduser()
-        return [self._anchored(item) for item in value] if isinstance(value, list) else value
 
 
 def _sweep(table: dict[str, Any], place: str) -> Iterator[dict[str, Any]]:

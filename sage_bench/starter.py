@@ -16,6 +16,7 @@ from sage_bench.data import leaks
 from sage_bench.data.read import MixedColumns
 from sage_bench.data.table import Labelled, label
 from sage_bench.entries import EntryReader
+from sage_bench.nested import gather, substitute
 from sage_bench.registry import Registry
 from sage_bench.suite import SHIPPED
 
@@ -64,12 +65,12 @@ def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = No
         types[key][name] = remark or _remark(column)
     listed = {"benign", "drop", "auto_drop", *types}
     values = {key: value for key, value in settings.items() if key not in listed}
-    values |= {key: value for key, value in dataset if key in values and _is_path(value)}
+    values |= {key: value for key, value in dataset if key in values and gather(value, Path)}
     text = template.render(
         out=out,
         model=model,
         name=out.stem,
-        settings={key: _portable(value, out.parent) for key, value in values.items()},
+        settings=substitute(values, Path, lambda path: _portable(path, out.parent)),
         rows=len(data.y),
         classes=data.describe()["classes"],
         benign=table.benign,
@@ -90,17 +91,9 @@ def _remark(column: pd.Series) -> str:
     return ", ".join(remarks + [f"{gaps:,} missing"] * bool(gaps))
 
 
-def _is_path(value: Any) -> bool:
-    return any(isinstance(item, Path) for item in (value if isinstance(value, list) else [value]))
-
-
-def _portable(value: Any, folder: Path) -> Any:
+def _portable(path: Path, folder: Path) -> str:
     """A path relative to the suite's folder, unless it lies far from there."""
-    if isinstance(value, list):
-        return [_portable(item, folder) for item in value]
-    if not isinstance(value, Path):
-        return value
-    path, folder = value.parent.resolve() / value.name, folder.resolve()
+    path, folder = path.parent.resolve() / path.name, folder.resolve()
     near = path.is_relative_to(folder.parent) and len(folder.parts) > 2
     return Path(os.path.relpath(path, folder) if near else path).as_posix()
 

@@ -14,9 +14,10 @@ import cloudpickle
 from sage_bench.engine import fingerprint
 from sage_bench.engine.cache import Cache
 from sage_bench.engine.job import Fault, Parcel, perform
-from sage_bench.engine.steps import Call, Step, gather
+from sage_bench.engine.steps import Call, Step
 from sage_bench.engine.workers import Workers, is_unsaved
 from sage_bench.errors import InputError
+from sage_bench.nested import gather
 from sage_bench.plugin_files import PluginFile
 
 PATIENCE = 600

@@ -10,9 +10,9 @@ import platform
 import sys
 import uuid
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from sage_bench import contracts
 from sage_bench.engine.steps import digest
@@ -32,7 +32,6 @@ LIBRARIES = (
 )
 UNSAVED = "unsaved"
 
-_tokens: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 _providers = cache(importlib.metadata.packages_distributions)
 
 
@@ -48,7 +47,7 @@ def environment() -> dict[str, Any]:
     code = digest([path.read_text(encoding="utf-8") for path in files])
     return {
         "sage-bench": importlib.metadata.version("sage-bench"),
-        "code": code + _unless_edited(files, contracts),
+        "code": code + _unless_edited(files),
         "python": ".".join(platform.python_version_tuple()[:2]),
         "libraries": {name: importlib.metadata.version(name) for name in LIBRARIES},
     }
@@ -57,25 +56,29 @@ def environment() -> dict[str, Any]:
 def method_code(cls: type) -> str:
     """A hash of a method's module, the modules of its own that it imports, and its libraries.
 
-    Where the code that runs may not be the code on disk, a token follows that no other process
-    shares. A class from a script or notebook can read any global, so its token is always new.
+    Where the code that runs may not be the code on disk, a token follows that is always new. A
+    class from a script, a notebook or a function can read any variable, so it has only a token.
     """
     parts: dict[str, str] = {}
     files: list[Path] = []
     for base in cls.__mro__:
-        if issubclass(base, contracts.Method) and not base.__module__.startswith("sage_bench."):
-            module = sys.modules.get(base.__module__)
-            if hasattr(module, "__source__"):
-                parts[base.__module__] = source = vars(module)["__source__"]
-                for name in _imports(source, ""):
-                    _visit(name, "", parts, files)
-            elif getattr(module, "__spec__", None) is None or base.__module__ == "__main__":
-                return f"{UNSAVED}+{uuid.uuid4().hex}"
-            else:
-                _visit(base.__module__, base.__module__.partition(".")[0], parts, files)
-            if "<locals>" in base.__qualname__ and not hasattr(module, "__source__"):
-                return f"{UNSAVED}+{uuid.uuid4().hex}"
-    return digest([cls.__qualname__, sorted(parts.items())]) + _unless_edited(files, cls)
+        name = base.__module__
+        if not issubclass(base, contracts.Method) or name.startswith("sage_bench."):
+            continue
+        module = sys.modules.get(name)
+        if source := getattr(module, "__source__", None):  # a `PluginFile`
+            parts[name] = source
+            for imported in _imports(source, ""):
+                _visit(imported, "", parts, files)
+        elif (
+            name == "__main__"
+            or getattr(module, "__spec__", None) is None
+            or "<locals>" in base.__qualname__
+        ):
+            return f"{UNSAVED}+{uuid.uuid4().hex}"
+        else:
+            _visit(name, name.partition(".")[0], parts, files)
+    return digest([cls.__qualname__, sorted(parts.items())]) + _unless_edited(files)
 
 
 def same(planned: str, here: str) -> bool:
@@ -91,16 +94,18 @@ def in_doubt(code: str) -> bool:
 def difference(planned: dict[str, Any]) -> str:
     """How this process's environment differs from the one that a plan was keyed with."""
     here = environment()
-    for name, version in (planned["libraries"] | {"python": planned["python"]}).items():
-        if (own := (here["libraries"] | here)[name]) != version:
-            return f"it has {name} {own}, not {version}."
+    wanted, found = (side["libraries"] | {"python": side["python"]} for side in (planned, here))
+    for name, version in wanted.items():
+        if found.get(name) != version:
+            return f"it has {name} {found.get(name)}, not {version}."
     return "" if same(planned["code"], here["code"]) else "its sage-bench is other code."
 
 
-def _unless_edited(files: list[Path], owner: Any) -> str:
+def _unless_edited(files: list[Path]) -> str:
+    """Nothing, unless a file is newer than this process: then a token that no other key has."""
     if all(path.stat().st_mtime < contracts.IMPORTED_AT for path in files):
         return ""
-    return "+" + _tokens.setdefault(owner, uuid.uuid4().hex)
+    return f"+{uuid.uuid4().hex}"
 
 
 def _visit(name: str, package: str, parts: dict[str, str], files: list[Path]) -> None:
@@ -131,7 +136,16 @@ def _library_version(module: str, folder: Path, package: str) -> str:
     providers = set(_providers().get(module, [])) - set(_providers().get(package, []))
     if not any(folder.glob("*.dist-info")):
         return ""
-    return " ".join(sorted(map(importlib.metadata.version, providers)))
+    return " ".join(sorted(map(_release, providers)))
+
+
+def _release(name: str) -> str:
+    """What came from a folder or a repository can change and keep its version. Its files tell."""
+    installed = importlib.metadata.distribution(name)
+    if installed.read_text("direct_url.json") is None:
+        return installed.version
+    sources = (file for file in installed.files or () if file.suffix == ".py")
+    return digest([installed.version, sorted(file.hash.value for file in sources if file.hash)])
 
 
 @cache
@@ -140,7 +154,8 @@ def _imports(source: str, package: str) -> list[str]:
     names = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
+            for alias in node.names:  # `import a.b` gives access to all of `a`
+                names += accumulate(alias.name.split("."), "{}.{}".format)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             names += [base, *(f"{base}.{alias.name}" for alias in node.names)]

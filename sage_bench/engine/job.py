@@ -9,7 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -23,8 +23,9 @@ from threadpoolctl import threadpool_limits
 
 from sage_bench.engine import fingerprint
 from sage_bench.engine.cache import Cache
-from sage_bench.engine.steps import Call, Step, gather, substitute
+from sage_bench.engine.steps import Call, Step
 from sage_bench.errors import InputError, MethodError, StorageError
+from sage_bench.nested import gather, substitute
 from sage_bench.plugin_files import PluginFile
 from sage_bench.rows import Rows
 
@@ -120,22 +121,25 @@ def perform(sent: Job | Parcel, cache: Cache) -> Fault | None:
 
 @contextmanager
 def isolated(seed: int) -> Iterator[None]:
-    """Seeded generators and one thread, which keeps sums bit-identical; all put back afterwards."""
+    """Seeded generators, one thread and torch's usual modes, whatever ran here before.
+
+    One thread keeps sums bit-identical. All but the precision of products is put back afterwards.
+    """
     gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    threads = torch.get_num_threads()
     environment = patch.dict(os.environ, ONE_THREAD)
-    with _turn, torch.random.fork_rng(gpus), environment, threadpool_limits(1):
-        python, numpy = random.getstate(), np.random.get_state()
+    with _turn, torch.random.fork_rng(gpus), torch.enable_grad(), environment, ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.enter_context(threadpool_limits(1))
         random.seed(seed)
         np.random.seed(seed)
         torch.manual_seed(seed)
+        torch.set_default_dtype(torch.float32)
+        torch.set_float32_matmul_precision("highest")
         torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            random.setstate(python)
-            np.random.set_state(numpy)
-            torch.set_num_threads(threads)
+        yield
 
 
 def _rows(value: Any, arguments: dict[str, Any]) -> int:

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from sage_bench.entries import Entry
+from sage_bench.nested import gather
 from sage_bench.results import Stage
 
 
@@ -26,23 +27,6 @@ def digest(value: Any) -> str:
         raise TypeError(f"A step's argument cannot be a {type(item).__name__}.")
 
     return hashlib.sha256(json.dumps(value, default=plain).encode()).hexdigest()
-
-
-def substitute(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    """`value` with each `kind` in it, however deep in lists and dicts, put through `change`."""
-    if isinstance(value, kind):
-        return change(value)
-    if isinstance(value, dict):
-        return {key: substitute(item, kind, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [substitute(item, kind, change) for item in value]
-    return value
-
-
-def gather(value: Any, kind: type) -> list[Any]:
-    found: list[Any] = []
-    substitute(value, kind, found.append)
-    return found
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from loky import BrokenProcessPool, ProcessPoolExecutor
 from sage_bench.engine.cache import Cache
 from sage_bench.engine.fingerprint import UNSAVED
 from sage_bench.engine.job import ONE_THREAD, Fault, Job, Parcel, perform
-from sage_bench.engine.steps import Call, Step, gather
+from sage_bench.engine.steps import Call, Step
+from sage_bench.nested import gather
 from sage_bench.plugin_files import PluginFile
 
 ENVIRONMENT = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}

@@ -1,5 +1,6 @@
 """A step is a pure function of its key."""
 
+import importlib
 import json
 import os
 import time
@@ -48,6 +49,24 @@ def test_a_run_leaves_the_callers_generators_alone(suite):
     assert drawn == (torch.rand(1).item(), np.random.rand())
 
 
+def test_torchs_modes_reach_no_step_from_the_caller_or_from_a_plugin(suite, reference, plugin):
+    meddler = plugin(
+        """
+        torch.set_default_dtype(torch.float16)
+        torch.set_grad_enabled(False)
+        return task.baseline
+        """
+    )
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.no_grad():
+            results = sb.run(suite, add=["mine"], plugins=[meddler])
+        assert torch.get_default_dtype() is torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert [record for record in results.records if record.system != "mine"] == reference.records
+
+
 def test_steps_in_threads_of_one_process_draw_as_if_alone():
     def step(seed):
         with job.isolated(seed):
@@ -92,6 +111,40 @@ def test_code_edited_after_its_import_shares_no_key_with_the_new_code(plugin, si
     assert in_memory != fingerprint.method_code(__import__("stale").Mine)
 
 
+def test_a_reloaded_helper_is_not_answered_from_before_its_reload(plugin, site):
+    source = "import tool\n" + plugin().read_text()
+    site("reloads", reloads=source, tool="a = 1")
+    running = __import__("reloads")
+    (Path(running.__file__).parent / "tool.py").write_text("a = 22")
+    before = fingerprint.method_code(running.Mine)
+    assert importlib.reload(running.tool).a == 22
+    assert fingerprint.method_code(running.Mine) != before
+
+
+def test_the_key_follows_a_package_that_a_dotted_import_binds(plugin, site):
+    def code(text):
+        folder = site("dots", dots=plugin("import box.part\nreturn box.net").read_text())
+        (folder / "box").mkdir(exist_ok=True)
+        (folder / "box/part.py").touch()
+        (folder / "box/__init__.py").write_text(text)
+        for path in folder.rglob("*.py"):
+            os.utime(path, (0, 0))
+        return fingerprint.method_code(__import__("dots").Mine)
+
+    assert code("net = 1") == code("net = 1") != code("net = 2")
+
+
+def test_a_library_installed_again_under_its_old_version_is_new_code(site):
+    def release(content):
+        info = site("home_made") / "home_made-1.0.dist-info"
+        (info.parent / "home_made.py").touch()
+        (info / "direct_url.json").write_text('{"url": "file:///src", "dir_info": {}}')
+        (info / "RECORD").write_text(f"home_made.py,sha256={content},5\n")
+        return fingerprint._release("home_made")
+
+    assert release("aa") == release("aa") != release("bb")
+
+
 def test_a_worker_that_outlived_an_edit_of_a_plugin_is_refused(plugin, site):
     site("aged", aged=plugin().read_text())
     running = __import__("aged").Mine
@@ -126,6 +179,49 @@ def test_changed_data_of_the_same_size_and_date_is_read_again(suite):
         Path("f.csv").write_text("size,y\n" + rows)
         os.utime("f.csv", (0, 0))
         assert sb.run(table).datasets[0].classes["b"] == 100 // every
+
+
+READER = """
+from pathlib import Path
+import pandas as pd, pydantic
+import sage_bench as sb
+
+class Part(pydantic.BaseModel):
+    path: Path
+
+class Reader(sb.Dataset):
+    pair: tuple[Path, int]
+    named: dict[str, Path]
+    part: Part
+
+    def load(self, folder):
+        files = [self.pair[0], self.named["a"], self.part.path, folder / "linked/d.txt"]
+        rows = sum(int(path.read_text()) for path in files)
+        return sb.Table(pd.DataFrame({"x": range(rows), "y": ["a", "b"] * (rows // 2)}), "y")
+
+@sb.hookimpl
+def sage_datasets():
+    return {"reader": Reader}
+"""
+
+
+def test_every_file_that_a_method_is_given_counts(suite):
+    """Wherever in a field it is named, and behind a link in the dataset's folder."""
+    for folder in ("data/reader", "own"):
+        Path(folder).mkdir(parents=True)
+    Path("data/reader/linked").symlink_to(Path("own").absolute())
+    Path("reader.py").write_text(READER)
+    Path("own/s.toml").write_text(
+        'model.epochs = 1\n[[datasets]]\nuse = "reader"\n'
+        'pair = ["a.txt", 1]\nnamed.a = "b.txt"\npart.path = "c.txt"'
+    )
+    files = [Path("own", f"{name}.txt") for name in "abcd"]
+    for path in files:
+        path.write_text("20")
+    for count, path in enumerate(files, 1):
+        path.write_text("30")
+        results = sb.run("own/s.toml", plugins=["reader.py"], data_dir="data")
+        assert results.datasets[0].rows_read == 80 + 10 * count
 
 
 @pytest.mark.parametrize(
