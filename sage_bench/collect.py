@@ -25,10 +25,10 @@ def collect(
         if measure.step.key in execution.faults:
             continue
         finding = execution.value(measure.step)
-        place = dict(zip(Measure._fields[:4], measure[:4], strict=True))
+        place = {key: getattr(measure, key) for key in ("dataset", "seed", "track", "system")}
         records += [place | record for record in finding.records]
         if finding.details:
-            details.setdefault(measure[:4], dict(place)).update(finding.details)
+            details.setdefault(tuple(place.values()), dict(place)).update(finding.details)
         for name, table in finding.tables.items():
             labels = {key: place[key] for key in ("dataset", "seed", "system")}
             tables[name].append(table.assign(**labels))
@@ -64,6 +64,7 @@ def _datasets(plan: Plan, execution: Execution) -> list[dict[str, Any]]:
 
 
 def _protocol(suite: dict[str, Any], datasets: list[dict[str, Any]]) -> str:
+    """A hash of all that decides a score, apart from the system and the seed."""
     tracks = {name: track | {"selectors": None} for name, track in suite["tracks"].items()}
     samples = [entry.get("max_rows") for entry in suite["datasets"]]
     shared = [suite[key] for key in ("scaling", "model", "attacks", "portfolio")]

@@ -62,6 +62,8 @@ class Dataset(Method):
     """Where people get this dataset's files, as words that follow "Get"."""
     downloads: ClassVar[Sequence[Download]] = ()
     """Its files that need no login. Only `data fetch` downloads them, and it unpacks nothing."""
+    generated: ClassVar[bool] = False
+    """It needs no file or parameter, so a run whose files are missing suggests it."""
 
     def files(self, folder: Path) -> list[Path]:
         """The files that `load` reads: by default its `Path` fields, and all of `folder`."""

@@ -28,6 +28,11 @@ class Keys(Settings):
 
     use: str
     name: str | None = Field(default=None, min_length=1, max_length=200)
+
+
+class VaryingKeys(Keys):
+    """Those of attacks, defenses and selectors."""
+
     per_dataset: dict[str, dict[str, Any]] = Field(default={})
     """Keys that replace the entry's own on the datasets named."""
 
@@ -36,7 +41,7 @@ class DatasetKeys(Keys):
     max_rows: PositiveInt | None = None
 
 
-class SelectorKeys(Keys):
+class SelectorKeys(VaryingKeys):
     strategy: Any = None
     """An entry for the strategy that chooses the rows to learn from. Without one, all rows."""
     budget: float = Field(default=1.0, gt=0, le=1)
@@ -45,7 +50,13 @@ class SelectorKeys(Keys):
     """Attacks that the selector never sees while it learns."""
 
 
-KEYS: dict[str, type[Keys]] = {"datasets": DatasetKeys, "selectors": SelectorKeys}
+KEYS: dict[str, type[Keys]] = {
+    "datasets": DatasetKeys,
+    "attacks": VaryingKeys,
+    "defenses": VaryingKeys,
+    "strategies": Keys,
+    "selectors": SelectorKeys,
+}
 
 
 @dataclass(frozen=True)
@@ -114,33 +125,47 @@ class EntryReader:
         if next(self._count) >= MAX_ENTRIES:
             raise InputError(f"{place}: there are too many entries; the limit is {MAX_ENTRIES:,}.")
         table = self.table(item, place)
-        schema = KEYS.get(kind, Keys)
+        schema = KEYS[kind]
         keys = schema.parse({k: v for k, v in table.items() if k in schema.model_fields}, place)
         (method,) = self.registry.find(keys.use, [kind], place)
         name = keys.name or keys.use
         place = f"{place} ({name})"
-        given = {k: v for k, v in table.items() if k not in schema.model_fields}
-        valid = [*method.cls.model_fields, *schema.model_fields, "sweep"]
-        if unknown := next((key for key in given if key not in valid), None):
-            raise InputError(f"{place}: unknown key {unknown!r}. {nearest_choice(unknown, valid)}")
-        if method.cls.__abstractmethods__:
-            missing = ", ".join(method.cls.__abstractmethods__)
-            raise InputError(f"{place}: {method.cls.__name__} must define the method {missing}.")
-        values = method.cls.parse(given, place).model_dump()
-        anchored = substitute(values, Path, lambda path: self.folder / path.expanduser())
-        instance = method.cls.parse(to_jsonable_python(anchored), place)
-        extras: dict[str, Any] = keys.model_dump(exclude={*Keys.model_fields, "strategy"})
+        parameters = self._parameters(method, table, place)
+        extras = keys.model_dump(include={"max_rows", "budget", "exclude"})
         if isinstance(keys, SelectorKeys):
             if keys.strategy is not None:
                 extras["strategy"] = self.read("strategies", table["strategy"], f"{place} strategy")
             elif keys.budget < 1:
                 raise InputError(f"{place}: a budget needs a `strategy` to spend it.")
-        common: dict[str, Any] = table | {"per_dataset": {}}
-        extras["per_dataset"] = {
-            dataset: self.read(kind, common | changes | {"name": name}, f"{place} on {dataset}")
-            for dataset, changes in keys.per_dataset.items()
-        }
-        return Entry(name, method, instance.model_dump(mode="json"), **extras)
+        if isinstance(keys, VaryingKeys):
+            common: dict[str, Any] = table | {"per_dataset": {}}
+            extras["per_dataset"] = {
+                dataset: self.read(kind, common | changes | {"name": name}, f"{place} on {dataset}")
+                for dataset, changes in keys.per_dataset.items()
+            }
+        return Entry(name, method, parameters, **extras)
+
+    def _parameters(self, method: Registered, table: dict[str, Any], place: str) -> dict[str, Any]:
+        """The keys of `table` that are not the harness's, checked and with defaults filled in."""
+        cls, harness = method.cls, KEYS[method.kind].model_fields
+        if cls.__abstractmethods__:
+            missing = ", ".join(cls.__abstractmethods__)
+            raise InputError(f"{place}: {cls.__name__} must define the method {missing}.")
+        if taken := [key for key in cls.model_fields if key in (*harness, "sweep")]:
+            raise InputError(
+                f"{place}: the key {taken[0]!r} is the harness's, so it would never reach "
+                f"{cls.__name__}. Rename that field."
+            )
+        if "sweep" in table:
+            raise InputError(f"{place}: only an item of a list of methods takes `sweep`.")
+        given = {key: value for key, value in table.items() if key not in harness}
+        for key in given:
+            if key not in cls.model_fields:
+                hint = nearest_choice(key, [*cls.model_fields, *harness, "sweep"])
+                raise InputError(f"{place}: unknown key {key!r}. {hint}")
+        values = cls.parse(given, place).model_dump()
+        anchored = substitute(values, Path, lambda path: self.folder / path.expanduser())
+        return cls.parse(to_jsonable_python(anchored), place).model_dump(mode="json")
 
 
 def _sweep(table: dict[str, Any], place: str) -> Iterator[dict[str, Any]]:

@@ -15,7 +15,14 @@ class MethodError(Exception):
 
 
 class StorageError(Exception):
-    """The disk failed a run. What was finished is kept, and the same command resumes."""
+    """The disk or the network failed. What was finished is kept, and the same command resumes."""
+
+
+def describe(error: BaseException) -> str:
+    """Our own errors say it all. Any other needs its type, as in `KeyError: 'label'`."""
+    if isinstance(error, InputError | MethodError | StorageError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
 
 
 def nearest_choice(name: str, choices: Iterable[str]) -> str:
@@ -27,6 +34,12 @@ def nearest_choice(name: str, choices: Iterable[str]) -> str:
         return "There is none to choose from."
     names = sorted(valid.values())
     return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else '.'}"
+
+
+def require(name: str, valid: Iterable[str], message: str) -> None:
+    """Refuse a name that is not among `valid`, and offer the nearest."""
+    if name not in (valid := list(valid)):
+        raise InputError(f"{message} {name!r}. {nearest_choice(name, valid)}")
 
 
 def explain(error: ValidationError, place: str, keys: Iterable[str] = ()) -> InputError:

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 
 def confusion(y: ArrayLike, predicted: ArrayLike, classes: int) -> np.ndarray:
+    """`predicted` is `(n,)`, or `(draws, n)` to count every draw."""
     cells = np.asarray(y, dtype=np.int64) * classes + np.asarray(predicted)
-    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+    return np.bincount(cells.ravel(), minlength=classes**2).reshape(classes, classes)
 
 
 def macro_f1(matrix: np.ndarray) -> float:

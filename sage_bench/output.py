@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from hashlib import sha256
 from pathlib import Path
 from typing import IO
 
@@ -19,20 +20,31 @@ MANIFEST = ".sage-bench.json"
 """The hash of each file that we wrote in a folder, so that we know our own from the user's."""
 
 
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 @contextmanager
-def publishing(out: Path, keep_earlier: Callable[[], bool] | None = None) -> Iterator[Path]:
+def publishing(out: Path, keep_earlier: Callable[[], bool] = lambda: False) -> Iterator[Path]:
     """Give an empty folder to write in, and afterwards move its files into `out`.
 
     A file in the way that we did not write, or that was edited since, moves to `out/earlier/`.
-    With `keep_earlier` the new files are a whole set that replaces ours: if it says so, ours move
-    there too, and otherwise those not written again are removed.
+    If `keep_earlier` says so, all that we wrote before moves there too. Nothing else is touched.
     """
+    lock, folder = out / ".sage-bench.lock", out / ".sage-bench.partial"
     try:
         out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out, prefix=".writing-") as folder:
-            yield Path(folder)
-            with FileLock(out / ".sage-bench.lock"):
-                _move_in(Path(folder), out, keep_earlier)
+        with FileLock(lock):
+            shutil.rmtree(folder, ignore_errors=True)  # a killed command may have left it
+            try:
+                folder.mkdir()
+                yield folder
+                _move_in(folder, out, keep_earlier())
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+                with suppress(OSError):  # whoever waits for the lock sees that its file is gone
+                    lock.unlink()
     except OSError as error:
         raise StorageError(f"Cannot write to {out}: {error.strerror}.") from error
 
@@ -57,21 +69,20 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         raise StorageError(f"Cannot write to {path}: {error.strerror}.") from error
 
 
-def _move_in(folder: Path, out: Path, keep_earlier: Callable[[], bool] | None) -> None:
-    new = {p.relative_to(folder).as_posix(): _hash(p) for p in folder.rglob("*") if p.is_file()}
+def _move_in(folder: Path, out: Path, keep_earlier: bool) -> None:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    new = {path.relative_to(folder).as_posix(): file_hash(path) for path in files}
     ours = _own_files(out)
-    aside = [n for n in new if n not in ours and (out / n).exists() and _hash(out / n) != new[n]]
-    if keep_earlier is not None and keep_earlier():
-        aside += ours
-    kept = {} if keep_earlier else ours
-    (folder / MANIFEST).write_text(json.dumps(kept | new, indent=1, sort_keys=True))
+    in_the_way = (name for name in new if name not in ours and (out / name).exists())
+    aside = [name for name in in_the_way if not _has_hash(out / name, new[name])]
+    if keep_earlier:
+        aside, ours = [*aside, *ours], {}
+    (folder / MANIFEST).write_text(json.dumps(ours | new, indent=1, sort_keys=True))
     if aside:
         (out / "earlier").mkdir(exist_ok=True)
         earlier = Path(tempfile.mkdtemp(dir=out / "earlier", prefix=time.strftime("%F-%H%M%S-")))
         for name in aside:
             _move(out / name, earlier / name)
-    for name in ours.keys() - new.keys() - kept.keys():
-        (out / name).unlink(missing_ok=True)
     for name in [*new, MANIFEST]:
         _move(folder / name, out / name)
 
@@ -81,12 +92,12 @@ def _own_files(out: Path) -> dict[str, str]:
     with suppress(OSError, ValueError, AttributeError):
         listed = json.loads((out / MANIFEST).read_bytes()).items()
         inside = ((n, h) for n, h in listed if (out / n).resolve().is_relative_to(out.resolve()))
-        return {name: written for name, written in inside if _hash(out / name) == written}
+        return {name: written for name, written in inside if _has_hash(out / name, written)}
     return {}
 
 
-def _hash(path: Path) -> str:
-    return sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
+def _has_hash(path: Path, expected: str) -> bool:
+    return path.is_file() and file_hash(path) == expected
 
 
 def _move(source: Path, target: Path) -> None:

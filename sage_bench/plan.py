@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +15,9 @@ import torch
 from sage_bench.engine import fingerprint
 from sage_bench.engine.steps import Call, Step, digest
 from sage_bench.entries import Entry
-from sage_bench.errors import InputError, nearest_choice
-from sage_bench.suite import Suite, require
+from sage_bench.errors import InputError, nearest_choice, require
+from sage_bench.output import file_hash
+from sage_bench.suite import Suite
 from sage_bench.tracks import TRACKS, stages
 from sage_bench.tracks.bench import Bench
 
@@ -49,6 +51,8 @@ class Plan:
     data_dir: Path
     device: str
     tracks: list[str]
+    generated: Sequence[str] = ()
+    """The datasets to suggest where files are missing."""
 
     def __post_init__(self) -> None:
         for name in self.tracks:
@@ -95,7 +99,7 @@ class Plan:
                     beside = (p.name for p in path.parent.glob("*"))
                     hint = nearest_choice(path.name, beside) if path.parent.is_dir() else ""
                     raise InputError(f"{entry.name}: there is no file {path}. {hint}".strip())
-                files[str(path)] = fingerprint.file_hash(path)
+                files[str(path)] = file_hash(path)
             self._calls[id(entry)] = Call(entry, fingerprint.method_code(entry.method.cls), files)
         return self._calls[id(entry)]
 
@@ -129,5 +133,6 @@ class Plan:
             lines = [str(error) for error in missing.values()]
             if there := [e.name for e in self.suite.datasets if e.name not in missing]:
                 lines.append(f"To run on what is there, add: --dataset {' --dataset '.join(there)}")
-            lines.append("To try the suite on generated rows, add: --dataset synthetic")
+            for name in self.generated:
+                lines.append(f"To try the suite on generated rows, add: --dataset {name}")
             raise InputError("\n".join(lines))

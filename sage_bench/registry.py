@@ -14,7 +14,7 @@ import pluggy
 
 from sage_bench import hookspecs
 from sage_bench.contracts import KINDS, Method
-from sage_bench.errors import InputError, nearest_choice
+from sage_bench.errors import InputError, describe, nearest_choice
 from sage_bench.plugin_files import PluginFile
 
 HOOKS = [f"sage_{kind}" for kind in KINDS]
@@ -59,7 +59,7 @@ class Registry:
                 raise
             except (Exception, SystemExit) as error:
                 self.broken.append(
-                    f"The plugin {package} ({point.value}) failed to load: {_describe(error)}"
+                    f"The plugin {package} ({point.value}) failed to load: {describe(error)}"
                 )
         for file in self.files:
             try:
@@ -71,7 +71,7 @@ class Registry:
             except InputError:
                 raise
             except (Exception, SystemExit) as error:
-                message = f"The plugin {file.name} failed to load: {_describe(error)}"
+                message = f"The plugin {file.name} failed to load: {describe(error)}"
                 raise InputError(message) from error
 
     def find(self, name: str, kinds: Iterable[str] = KINDS, place: str = "") -> list[Registered]:
@@ -84,8 +84,8 @@ class Registry:
         else:
             hint = nearest_choice(name, (known for kind in kinds for known in self.methods[kind]))
         what = " or ".join(KINDS[kind].__name__.lower() for kind in kinds)
-        message = f"{place}{': ' if place else ''}there is no {what} named {name!r}. {hint}"
-        raise InputError("\n".join([message, *self.broken]))
+        message = f"there is no {what} named {name!r}. {hint}"
+        raise InputError("\n".join([f"{place}: {message}" if place else message, *self.broken]))
 
     def adopt(self, cls: type[Method]) -> Registered:
         """Register a class passed from Python, unless it is known."""
@@ -136,7 +136,3 @@ class Registry:
                 f"{method.kind}. Rename one."
             )
         return known
-
-
-def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"

@@ -6,6 +6,7 @@ import shlex
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import pandas as pd
 from sage_bench import report
 from sage_bench import suite as suites
 from sage_bench.collect import collect
+from sage_bench.contracts import Dataset
 from sage_bench.engine import cache
 from sage_bench.engine.cluster import Cluster
 from sage_bench.engine.execution import Execution, Watcher
@@ -56,10 +58,13 @@ class Run:
         self.suite = suites.load(suite, self.registry, datasets, seeds, add)
         self.cache = cache.Cache(Path(cache_dir or cache.default_folder()).absolute())
         data = Path(data_dir or default_data_dir())
-        self.plan = Plan(self.suite, data, pick_device(device), list(tracks))
+        known = self.registry.methods["datasets"].values()
+        generated = [m.name for m in known if issubclass(m.cls, Dataset) and m.cls.generated]
+        self.plan = Plan(self.suite, data, pick_device(device), list(tracks), generated)
         self.execution = Execution(Workers(self.cache, self.registry.files))
         options = {"dataset": datasets, "seed": seeds, "track": tracks, "add": add}
         options["plugin"] = [file.name for file in self.registry.files]
+        options["device"] = [] if self.plan.device == "cpu" else [self.plan.device]
         self.command = _command(suite, options)
 
     @property
@@ -94,9 +99,12 @@ class Run:
             self._save(results, tables, out)
         return results
 
+    @cached_property
+    def _origin(self) -> Origin:
+        return Origin.of(self.plan, self.cache.folder, [file.path for file in self.registry.files])
+
     def _save(self, results: Results, tables: dict[str, pd.DataFrame], out: Path) -> None:
-        plugins = [file.path for file in self.registry.files]
-        Origin.of(self.plan, self.cache.folder, plugins).remember(results)
+        self._origin.remember(results)
         save(results, tables, out)
 
 
@@ -139,7 +147,7 @@ def run(
 
 
 def save(results: Results, tables: dict[str, pd.DataFrame], out: Path) -> None:
-    """Write the results and their report. Earlier results go only if these hold all of them."""
+    """Write the results and their report. Earlier ones are replaced only if these hold them."""
 
     def keep_earlier() -> bool:
         with suppress(InputError):

@@ -1,11 +1,14 @@
 """CSV files in which users' text stays text when a spreadsheet opens them."""
 
+import re
 from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+HARMLESS = re.compile(r"(?s:.)|-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+"""A lone sign, a common category in flow logs, and a negative number, such as the class -1."""
 
 
 def write_csv(frame: pd.DataFrame, target: Path | IO[str], header: bool = True) -> None:
@@ -18,6 +21,5 @@ def write_csv(frame: pd.DataFrame, target: Path | IO[str], header: bool = True) 
 
 
 def _as_text(cell: Any) -> Any:
-    """A lone `-`, a common category in flow logs, is no formula."""
-    formula = isinstance(cell, str) and len(cell) > 1 and cell.startswith(FORMULA_STARTS)
-    return f"'{cell}" if formula else cell
+    formula = isinstance(cell, str) and cell.startswith(FORMULA_STARTS)
+    return f"'{cell}" if formula and not HARMLESS.fullmatch(cell) else cell

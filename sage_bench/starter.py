@@ -87,8 +87,10 @@ def _remark(column: pd.Series) -> str:
     distinct, gaps = column.nunique(), column.isna().sum()
     if distinct < 2:
         return "constant" if distinct else "empty"
-    remarks = [f"{distinct:,} values"] * (column.dtype == "category")
-    return ", ".join(remarks + [f"{gaps:,} missing"] * bool(gaps))
+    remarks = [f"{distinct:,} values"] if column.dtype == "category" else []
+    if gaps:
+        remarks.append(f"{gaps:,} missing")
+    return ", ".join(remarks)
 
 
 def _portable(path: Path, folder: Path) -> str:

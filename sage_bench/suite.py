@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeInt
 
 from sage_bench.data.space import Scaling
 from sage_bench.entries import Entry, EntryReader
-from sage_bench.errors import InputError, nearest_choice
+from sage_bench.errors import InputError, nearest_choice, require
 from sage_bench.registry import Registry
 from sage_bench.report.declared import Report
 from sage_bench.results import CEILING, CLEAN, ORACLE, RESERVED, UNDEFENDED
@@ -121,15 +121,10 @@ def load(
         suite = _with_system(suite, item, reader, "--add")
     _check_names(suite, registry, place)
     _check_report(suite)
+    _follow_renamed_datasets(suite)
     suite = _on_datasets(suite, datasets, reader) if datasets else suite
     _check_size(suite, place)
     return suite
-
-
-def require(name: str, valid: Iterable[str], message: str) -> None:
-    """Refuse a name that is not among `valid`, and offer the nearest."""
-    if name not in (valid := list(valid)):
-        raise InputError(f"{message} {name!r}. {nearest_choice(name, valid)}")
 
 
 def _read(
@@ -195,6 +190,16 @@ def _on_datasets(suite: Suite, items: Sequence[Any], reader: EntryReader) -> Sui
         entry = entry or reader.read("datasets", item, "--dataset")
         chosen[entry.name] = entry
     return replace(suite, datasets=list(chosen.values()))
+
+
+def _follow_renamed_datasets(suite: Suite) -> None:
+    """`per_dataset` may call a dataset by its registered name, unless an entry has that name."""
+    names = {entry.name for entry in suite.datasets}
+    renamed = [entry for entry in suite.datasets if entry.method.name not in names]
+    for entry in suite.attacks + suite.defenses + suite.selectors:
+        for dataset in renamed:
+            if variant := entry.per_dataset.get(dataset.method.name):
+                entry.per_dataset.setdefault(dataset.name, variant)
 
 
 def _check_names(suite: Suite, registry: Registry, place: str) -> None:

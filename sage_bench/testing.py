@@ -10,7 +10,7 @@ from typing import Any
 from sage_bench.authoring import attack_checks, dataset_checks, fitted_checks, strategy_checks
 from sage_bench.authoring.trial import CheckError, Trial
 from sage_bench.contracts import Method
-from sage_bench.errors import InputError, MethodError
+from sage_bench.errors import InputError, MethodError, describe
 from sage_bench.plan import default_data_dir
 from sage_bench.registry import Registry
 
@@ -47,7 +47,7 @@ class Check:
         except (InputError, MethodError) as error:
             raise CheckError(str(error)) from error
         except Exception as error:
-            raise CheckError(f"It raised {type(error).__name__}: {error}") from error
+            raise CheckError(f"It raised {describe(error)}") from error
 
 
 def checks(

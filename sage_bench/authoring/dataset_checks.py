@@ -3,8 +3,8 @@
 from sage_bench.authoring.trial import Trial, expect
 from sage_bench.data.split import split
 from sage_bench.data.table import Labelled, Table, label
-from sage_bench.engine.fingerprint import file_hash
 from sage_bench.engine.job import isolated
+from sage_bench.output import file_hash
 
 
 def _load(trial: Trial) -> Labelled:

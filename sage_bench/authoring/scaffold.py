@@ -1,4 +1,4 @@
-"""Writing a new plugin package from the templates."""
+"""Writing a new plugin package from the templates. That of its suite is with the suites."""
 
 import importlib.util
 import keyword
@@ -11,6 +11,7 @@ from sage_bench.contracts import KINDS
 from sage_bench.errors import InputError
 from sage_bench.registry import Registry
 from sage_bench.results import RESERVED
+from sage_bench.suite import SHIPPED
 
 
 def new_plugin(folder: Path, kind: str) -> list[Path]:
@@ -27,14 +28,15 @@ def new_plugin(folder: Path, kind: str) -> list[Path]:
     cls, singular = "".join(map(str.capitalize, words)), KINDS[kind].__name__
     if keyword.iskeyword(cls) or cls == "Path":
         cls += singular
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__), keep_trailing_newline=True, trim_blocks=True
-    )
+    loader = jinja2.FileSystemLoader([Path(__file__).with_name("templates"), SHIPPED])
+    templates = jinja2.Environment(loader=loader, keep_trailing_newline=True, trim_blocks=True)
     values = {"name": name, "module": module, "cls": cls, "kind": kind}
     files = {
         f"{module}.py": f"{singular.lower()}.py",
         f"tests/test_{module}.py": "test.py",
-        **{file: file for file in ("pyproject.toml", "suite.toml", "README.md")},
+        "pyproject.toml": "pyproject.toml",
+        "suite.toml": "plugin.toml",
+        "README.md": "README.md",
     }
     (folder / "tests").mkdir(parents=True)
     for file, template in files.items():

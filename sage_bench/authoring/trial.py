@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from sage_bench.contracts import Defense, Method
 from sage_bench.data.split import Split, split
-from sage_bench.data.table import Table, label
+from sage_bench.data.table import Labelled, Table, label
 from sage_bench.engine.job import isolated
 from sage_bench.rows import Rows
 from sage_bench.threat import Threat
@@ -25,9 +25,10 @@ from sage_bench.training import Model, Task
 
 MODEL = Model(hidden=[16, 12], epochs=4, batch_size=64, learning_rate=0.01)
 EPS = 0.3
+ROWS = 600
 
 
-def blobs(classes: int, rows: int) -> Split:
+def blob_table(classes: int, rows: int) -> Labelled:
     """Overlapping classes in eight real numbers, a count and a category."""
     random = np.random.default_rng(0)
     y = random.integers(classes, size=rows)
@@ -37,12 +38,17 @@ def blobs(classes: int, rows: int) -> Split:
         proto=random.choice(["tcp", "udp", "icmp"], rows),
         label=[f"c{k}" for k in y],
     )
+    return label(Table(frame, "label", benign="c0"))
+
+
+def blobs(classes: int, rows: int) -> Split:
     with isolated(0):
-        return split(label(Table(frame, "label", benign="c0")))
+        return split(blob_table(classes, rows))
 
 
 @dataclass(frozen=True)
 class Problem:
+    table: Labelled
     split: Split
     baseline: nn.Module
     lessons: stages.Lessons
@@ -69,7 +75,7 @@ def problem(classes: int = 3) -> Problem:
 
 @cache
 def _problem(classes: int) -> Problem:
-    data = blobs(classes, 600)
+    table, data = blob_table(classes, ROWS), blobs(classes, ROWS)
     with isolated(0):
         baseline = stages.train(data, MODEL, "cpu")
         hurried = MODEL.model_copy(update={"epochs": 1})
@@ -78,7 +84,7 @@ def _problem(classes: int) -> Problem:
         box = Threat.of(data.space, EPS).box(rows.x)
         sets = [Rows(box.sample(), rows.y, rows.source) for _ in range(2)]
         lessons = stages.tabulate(sets, rows, members, baseline, data, EPS, stages.Rules(), False)
-    return Problem(data, baseline, lessons)
+    return Problem(table, data, baseline, lessons)
 
 
 @dataclass
@@ -94,6 +100,10 @@ class Trial:
 
     def fit(self, on: Problem) -> Callable[[Tensor], Tensor]:
         """A defense's detector, or a selector's router."""
+        if isinstance(self.method, Defense) and self.method.raw:
+            with isolated(0):
+                defense = self.method.model_copy(deep=True)
+                return stages.adopt(defense, on.table, on.split, MODEL, "cpu")
         lessons = on.lessons
         arguments = (on.task(),) if self.is_defense else (lessons.x, lessons.outcomes)
         fitted: Callable[[Tensor], Tensor] = self.call("fit", *arguments)

@@ -37,7 +37,8 @@ def interval_margins(
     margins = scores.gather(1, y[:, None]) - scores - linear(radius, gaps).gather(1, pairs)
     if rounding:
         error = rounding_error(last, box)
-        margins = (margins - error - error.gather(1, y[:, None])) * (pairs % (classes + 1) != 0)
+        others = pairs % (classes + 1) != 0  # the pairs off the diagonal
+        margins = (margins - error - error.gather(1, y[:, None])) * others
     return margins
 
 

@@ -62,15 +62,14 @@ def options(
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. An error is one message, and `--debug` may stand anywhere."""
     words = sys.argv[1:] if arguments is None else arguments
+    debug_first = sorted(words, key=lambda word: word != "--debug")
     try:
-        app(sorted(words, key=lambda word: word != "--debug"), prog_name="sage-bench")
+        app(debug_first, prog_name="sage-bench")
     except Exception as error:
-        from sage_bench.errors import InputError, MethodError, StorageError
+        from sage_bench.errors import InputError, MethodError, StorageError, describe
 
         if terminal.debug:
             traceback.print_exc()
-        if isinstance(error, InputError | MethodError | StorageError):
-            terminal.complain(f"error: {error}")
-        else:
-            terminal.complain(f"error: {type(error).__name__}: {error} (--debug shows where)")
+        expected = isinstance(error, InputError | MethodError | StorageError)
+        terminal.complain(f"error: {describe(error)}{'' if expected else ' (--debug shows where)'}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -29,21 +29,15 @@ def check(
     plugins: Plugins = None,
     parameters: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A parameter, in TOML. Repeatable."),
+        typer.Option("--set", metavar="KEY=VALUE", help="A parameter. Repeatable."),
     ] = None,
     data_dir: DataDir = None,
 ) -> None:
     """Check that a method keeps its contract."""
-    import tomli
-
     from sage_bench import testing
-    from sage_bench.errors import InputError
     from sage_bench.registry import Registry
 
-    try:
-        values = tomli.loads("\n".join(parameters or ()))
-    except tomli.TOMLDecodeError as error:
-        raise InputError(f"--set takes TOML, as steps=5 or 'path=\"a.csv\"': {error}") from error
+    values = terminal.settings(None, parameters)
     registry, console, failed = Registry(plugins or ()), terminal.console(), 0
     for method in registry.find(name):
         instance = method.cls.parse(values, f"{name} (give parameters with --set)")

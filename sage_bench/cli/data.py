@@ -63,7 +63,9 @@ def fetch(
                     fetching.fetch(download, folder, mirror)
                 print(f"{name}: saved {folder / download.file}")
         except (InputError, StorageError) as error:
-            by_hand = f" You can also get {cls.origin}, and put it in {folder}." * bool(cls.origin)
+            by_hand = (
+                f" You can also get {cls.origin}, and put it in {folder}." if cls.origin else ""
+            )
             terminal.complain(f"error: {name}: {error}{by_hand}")
             code = max(code, 2 if isinstance(error, InputError) else 1)
             continue

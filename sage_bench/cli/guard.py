@@ -31,11 +31,11 @@ def export(
     from sage_bench.guard.export import export
 
     card = export(run, system, out, dataset, seed, radius, progress.watching).card
-    rows = f"{card.dataset}{' (synthetic rows)' * card.synthetic}"
+    rows = f"{card.dataset} (synthetic rows)" if card.synthetic else card.dataset
     print(f"Wrote {out} ({out.stat().st_size / 1e6:.2f} MB): {system} on {rows}, seed {card.seed}.")
     print(
         f"It answers as the scored system does on {card.agreement:.2%} of {card.rows_checked:,} "
-        f"test rows{'; both draw at random' * card.random}."
+        f"test rows{'; both draw at random' if card.random else ''}."
     )
 
 

@@ -59,7 +59,8 @@ def init(
     print(f"Read {len(data.y):,} rows: {len(data.features)} features, {len(data.classes)} classes.")
     for name, reason in table.drop.items():
         print(f"Dropped {name!r}: {reason}.")
-    print(*table.notes, sep="\n", end="\n" * bool(table.notes))
+    for note in table.notes:
+        print(note)
     if table.benign is None:
         print("No class is plainly the harmless one. Name it with --benign, or in the suite.")
     if model:

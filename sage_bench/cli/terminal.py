@@ -72,9 +72,13 @@ def hinting(command: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        how = "--columns a,b,c" if "`columns`" in str(error) else "--set KEY=VALUE"
-        how = "--model-set KEY=VALUE" if "model's `" in str(error) else how
-        raise InputError(f"{error}{f' (With {command}: {how})' * ('`' in str(error))}") from error
+        if "`" not in (message := str(error)):
+            raise
+        if "model's `" in message:
+            how = "--model-set KEY=VALUE"
+        else:
+            how = "--columns a,b,c" if "`columns`" in message else "--set KEY=VALUE"
+        raise InputError(f"{message} (With {command}: {how})") from error
 
 
 def _names(columns: str) -> list[str]:

@@ -65,7 +65,7 @@ def parse(text: str, condition: bool) -> Node:
         raise InputError(
             "it is not well formed. A column with spaces or signs in its name goes in `backticks`."
         ) from None
-    if len(premises) > condition:
+    if len(premises) > (1 if condition else 0):
         raise InputError("`implies` joins two conditions, once and outside any bracket.")
     tree = Node.of("or", Node.of("not", *premises), last) if premises else last
     if next(islice(tree.walk(), MAX_NODES, None), None):

@@ -175,6 +175,7 @@ class Room:
         return rows
 
     def _levers(self, cells: Tensor | list[Tensor]) -> Values:
+        """The real rows with these levers. Adding 0 times the real cell keeps a gap a gap."""
         levers = zip(self.book.levers, cells, strict=True)
         return self.old | {name: row + 0 * self.old[name] for name, row in levers}
 

@@ -42,8 +42,8 @@ class Rulebook:
         columns = _Columns(frame)
         levers = {columns.number(n): columns.lever(n, c) for n, c in stated.controlled.items()}
         derived = {columns.number(n): columns.formula(n, f) for n, f in stated.derived.items()}
-        for name in levers.keys() & derived.keys():
-            raise InputError(f"{name!r} cannot be both controlled and derived.")
+        if both := levers.keys() & derived.keys():
+            raise InputError(f"{min(both)!r} cannot be both controlled and derived.")
         uses = {name: formula.columns(into_old=False) for name, formula in derived.items()}
         try:
             order = [name for name in TopologicalSorter(uses).static_order() if name in derived]
@@ -67,7 +67,8 @@ class Rulebook:
         trees = [Node.of("column", name) for name in (*self.levers, *self.derived)]
         trees += [*self.derived.values(), *self.relations.values()]
         trees += [t for lever in self.levers.values() for t in (*lever.reaches, lever.when) if t]
-        return list({n: 0 for tree in trees for n in tree.walk() if n.op in ("column", "is")})
+        nodes = (node for tree in trees for node in tree.walk())
+        return list(dict.fromkeys(node for node in nodes if node.op in ("column", "is")))
 
     def behind(self, names: Iterable[str]) -> set[str]:
         """These columns, and all those from which they are derived."""

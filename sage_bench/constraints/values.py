@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nan
 
 from sage_bench.constraints.language import Node
 from sage_bench.constraints.rulebook import Rulebook
@@ -28,7 +28,7 @@ def read(book: Rulebook, frame: pd.DataFrame) -> Values:
             hit = np.append(cells.categories.map(str) == leaf.args[1], False)
             values[leaf] = torch.from_numpy(hit.take(cells.codes))
         else:
-            values[leaf.args[0]] = torch.tensor(floats(column)).nan_to_num_(*[torch.nan] * 3)
+            values[leaf.args[0]] = torch.tensor(floats(column)).nan_to_num_(nan, nan, nan)
     return values
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import pickle
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,12 +18,13 @@ from sage_bench.engine.cache import Cache
 from sage_bench.engine.job import Fault, Parcel, perform
 from sage_bench.engine.steps import Call, Step
 from sage_bench.engine.workers import Workers, is_unsaved
-from sage_bench.errors import InputError
+from sage_bench.errors import InputError, StorageError, describe
 from sage_bench.nested import gather
 from sage_bench.plugin_files import PluginFile
 
 PATIENCE = 600
 """Seconds to wait for a first worker, which a batch system may still be starting."""
+LOST = "The scheduler stopped. Run the same command again to resume."
 
 
 class Cluster(Workers):
@@ -43,7 +46,8 @@ class Cluster(Workers):
     @property
     def slots(self) -> int:  # type: ignore[override]
         """Workers come and go. One spare job each hides the time that inputs take to travel."""
-        return 2 * max(1, len(self.client.nthreads()))
+        with self._connected():
+            return 2 * max(1, len(self.client.nthreads()))
 
     def check(self, steps: list[Step]) -> None:
         for worker, threads in self.client.nthreads().items():
@@ -66,7 +70,7 @@ class Cluster(Workers):
         if _stays(step):
             return super().submit(step)
         inputs = {source.key: self.cache.path(source.key).read_bytes() for source in step.inputs}
-        with warnings.catch_warnings():
+        with self._connected(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             parcel = Parcel.of(step, self.plugins)
             future: Future[Any] = self.executor.submit(_perform, parcel, step.key, inputs)
@@ -74,9 +78,9 @@ class Cluster(Workers):
 
     def collect(self, step: Step, future: Future[Any]) -> Fault | None:
         if future.cancelled():
-            raise ConnectionError("The scheduler stopped. Run the same command again to resume.")
+            raise StorageError(LOST)
         if error := future.exception():
-            return Fault(f"{type(error).__name__}: {error}")
+            return Fault(describe(error))
         if isinstance(future.result(), bytes):
             with self.cache.writing(step.key) as file:
                 file.write(future.result())
@@ -85,6 +89,16 @@ class Cluster(Workers):
 
     def close(self) -> None:
         self.client.close()
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        """Dask's errors for a scheduler that has gone are of many kinds."""
+        try:
+            yield
+        except Exception as error:
+            if self.client.status == "running" and not isinstance(error, OSError):
+                raise
+            raise StorageError(LOST) from error
 
 
 def _stays(step: Step) -> bool:

@@ -1,9 +1,8 @@
-"""Hashes of the code and files behind a step, so that no change is answered from the cache."""
+"""Hashes of the code behind a step, so that no change is answered from the cache."""
 
 from __future__ import annotations
 
 import ast
-import hashlib
 import importlib.metadata
 import importlib.util
 import platform
@@ -33,11 +32,6 @@ LIBRARIES = (
 UNSAVED = "unsaved"
 
 _providers = cache(importlib.metadata.packages_distributions)
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @cache

@@ -24,8 +24,9 @@ from threadpoolctl import threadpool_limits
 from sage_bench.engine import fingerprint
 from sage_bench.engine.cache import Cache
 from sage_bench.engine.steps import Call, Step
-from sage_bench.errors import InputError, MethodError, StorageError
+from sage_bench.errors import InputError, MethodError, StorageError, describe
 from sage_bench.nested import gather, substitute
+from sage_bench.output import file_hash
 from sage_bench.plugin_files import PluginFile
 from sage_bench.rows import Rows
 
@@ -107,15 +108,13 @@ def perform(sent: Job | Parcel, cache: Cache) -> Fault | None:
             value = job.function(**arguments)
             seconds = time.perf_counter() - start
         for name, before in (item for call in calls for item in call.files.items()):
-            if fingerprint.file_hash(Path(name)) != before:
+            if file_hash(Path(name)) != before:
                 raise InputError(f"{name} changed during the run. Run again.")
         cache.put(job.key, value, seconds, _rows(value, arguments))
     except StorageError:
         raise
     except (Exception, SystemExit) as error:
-        ours = isinstance(error, InputError | MethodError)
-        message = str(error) if ours else f"{type(error).__name__}: {error}"
-        return Fault(message, traceback.format_exc(), isinstance(error, InputError))
+        return Fault(describe(error), traceback.format_exc(), isinstance(error, InputError))
     return None
 
 
@@ -146,5 +145,6 @@ def _rows(value: Any, arguments: dict[str, Any]) -> int:
     """How many rows a step worked on: its result's, or else those that it was given."""
     if hasattr(value, "y"):
         return len(value.y)
-    given = [getattr(item, "train", item) for item in gather(arguments, Rows) or arguments.values()]
-    return sum(len(item.y) for item in given if hasattr(item, "y"))
+    given = gather(arguments, Rows) or arguments.values()
+    tables = [getattr(item, "train", item) for item in given]  # a split counts its training rows
+    return sum(len(table.y) for table in tables if hasattr(table, "y"))

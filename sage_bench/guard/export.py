@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sage_bench.errors import InputError, MethodError
+from sage_bench.errors import InputError, MethodError, require
 from sage_bench.guard import file
 from sage_bench.guard.convert import convert
 from sage_bench.origin import Origin
 from sage_bench.output import replacing
 from sage_bench.results import CEILING, ORACLE, Results
 from sage_bench.runner import Progress, Run, silently
-from sage_bench.suite import require
 
 
 def export(

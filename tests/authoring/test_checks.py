@@ -2,32 +2,54 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from xgboost import XGBClassifier
 
 import sage_bench as sb
 from sage_bench import testing
+from sage_bench.authoring.trial import problem
 from sage_bench.registry import Registry
+from sage_builtin.defenses.own_model.defense import OwnModel
 
 REGISTRY = Registry()
 BUILT_IN = [
     method
-    for kind, methods in REGISTRY.methods.items()
+    for methods in REGISTRY.methods.values()
     for method in methods.values()
     if method.package == "sage-bench"
-    and not any(field.is_required() for field in method.cls.model_fields.values())
+    and method.name not in ("table", "model")  # they read files, which their own tests write
 ]
+REQUIRED = {
+    "art": {"attack": "MomentumIterativeMethod", "arguments": {"max_iter": 3}},
+    "torchattacks": {"attack": "MIFGSM", "arguments": {"steps": 3}},
+    "art-preprocessor": {"preprocessor": "ThermometerEncoding"},
+}
 
 
 @pytest.mark.parametrize("method", BUILT_IN, ids=lambda method: method.name)
 def test_every_built_in_passes(method, request):
-    real = method.kind == "datasets" and method.name != "synthetic"
-    testing.check(method.cls, request.getfixturevalue("data_dir") if real else None)
+    real = method.kind == "datasets" and not method.cls.generated
+    instance = method.cls(**REQUIRED.get(method.name, {}))
+    testing.check(instance, request.getfixturevalue("data_dir") if real else None)
+
+
+def test_a_saved_model_passes(tmp_path):
+    """A saved model has one number of classes, so there is one for each problem."""
+    checks = {}
+    for classes in (2, 3, 7):
+        data, path = problem(classes).table, tmp_path / f"{classes}.json"
+        numbers = data.table.frame.select_dtypes("number")
+        XGBClassifier(n_estimators=4, n_jobs=1).fit(numbers, data.y).save_model(path)
+        saved = OwnModel(path=path, classes=data.classes)
+        checks[classes] = {check.name: check for check in testing.checks(saved, registry=REGISTRY)}
+    for name in checks[3]:
+        checks[{"two-classes": 2, "many-classes": 7}.get(name, 3)][name]()
 
 
 def test_parameters_are_given_with_set(cli, tmp_path):
     path = tmp_path / "f.csv"
     path.write_text("size,y\n" + "".join(f"{i * 37 % 101 / 7},c{i % 2}\n" for i in range(100)))
     assert cli("check", "table").status == 2
-    assert cli("check", "table", "--set", f"path='{path}'", "--set", "label='y'").status == 0
+    assert cli("check", "table", "--set", f"path={path}", "--set", "label='y'").status == 0
 
 
 class Wrapped(nn.Module):

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
@@ -25,7 +26,7 @@ class Environment:
         (self.packages,) = folder.glob("env/lib/*/site-packages")
         (self.packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
 
-    def call(self, program, *words):
+    def call(self, program, *words, must_pass=True):
         done = subprocess.run(
             [self.folder / "env/bin" / program, *map(str, words)],
             cwd=self.folder,
@@ -33,7 +34,7 @@ class Environment:
             capture_output=True,
             text=True,
         )
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == 0 or not must_pass, done.stdout + done.stderr
         return done.stdout
 
     def install(self, *sources):
@@ -48,8 +49,12 @@ def test_from_new_plugin_to_a_rank_with_the_wheel(tmp_path):
     user.install(*tmp_path.glob("*.whl"))
     assert (user.packages / "sage_bench/py.typed").exists()
     assert user.call("sage-bench", "--version").startswith("sage-bench 0.")
+    assert "steps to run" in user.call("sage-bench", "run", "quick", "--dry-run")
     user.call("sage-bench", "new-plugin", "my-idea", "--kind", "defense")
     user.install("./my-idea", CHECKOUT / "plugins/example")
+    unmet = user.call("python", "-m", "pip", "check", must_pass=False).splitlines()
+    assert unmet  # it says that all is well, or speaks of torchattacks, which lacks its own
+    assert not [line for line in unmet if line.startswith("sage")]
     assert "All checks passed" in user.call("sage-bench", "check", "my-idea")
     user.call(
         "sage-bench", "run", "my-idea/suite.toml", "--add", "mart", "--out", "run", "--jobs", 1
@@ -66,6 +71,12 @@ def test_a_git_url_brings_the_suites_and_serves_the_example_plugin(tmp_path):
     options = ["--dataset", "synthetic", "--add", "mart", "--dry-run"]
     assert "steps to run" in user.call("sage-bench", "run", "paper", *options)
     assert "passed" in user.call("python", "-m", "pytest", CHECKOUT / "plugins/example/tests")
+
+
+def test_the_citation_has_this_version_and_the_workflow_runs_the_checks():
+    version = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["version"]
+    assert f"\nversion: {version}\n" in (CHECKOUT / "CITATION.cff").read_text()
+    assert "run: bash .ci/run" in (CHECKOUT / ".github/workflows/ci.yml").read_text()
 
 
 @pytest.mark.parametrize("kind", ["dataset", "attack", "strategy", "selector"])

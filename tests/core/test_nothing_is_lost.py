@@ -1,14 +1,20 @@
+import itertools
+import os
 import resource
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
+from loky import ProcessPoolExecutor
 
 import sage_bench as sb
+from sage_bench.engine import workers
+from sage_bench.output import publishing
 
 
 def start(*options, **popen):
@@ -116,3 +122,58 @@ def test_results_are_written_after_each_track(suite):
     results = sb.run(suite, out="o", tracks=["transfer", "published"], add=[Witness])
     assert (results.failures, results.pending) == ([], [])
     assert not Path("o/earlier").exists()
+
+
+def test_a_run_leaves_another_commands_files_and_no_litter(suite):
+    sb.run(suite, out="o")
+    with publishing(Path("o")) as folder:
+        (folder / "leaderboard.md").write_text("merged from many runs")
+    Path("o/.sage-bench.partial/tables").mkdir(parents=True)  # as a kill leaves it
+    sb.run(suite, out="o")
+    assert Path("o/leaderboard.md").read_text() == "merged from many runs"
+    assert [path.name for path in Path("o").glob(".*")] == [".sage-bench.json"]
+
+
+def publish(out, text):
+    with publishing(out, lambda: True) as folder:
+        for name in "abc":
+            (folder / name).write_text(text)
+
+
+@pytest.mark.parametrize("moves", range(7))
+def test_a_stop_between_any_two_moves_loses_no_earlier_file(tmp_path, monkeypatch, moves):
+    publish(tmp_path, "old")
+    made, replace = itertools.count(), Path.replace
+
+    def interrupted(source, target):
+        if next(made) == moves:
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        publish(tmp_path, "new")
+    publish(tmp_path, "new")
+    assert [(tmp_path / name).read_text() for name in "abc"] == ["new"] * 3
+    kept = [path.name for path in tmp_path.glob("earlier/*/*") if path.read_text() == "old"]
+    assert sorted(kept) == ["a", "b", "c"]
+
+
+def test_writers_to_one_folder_take_turns(tmp_path):
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda i: publish(tmp_path, str(i)), range(12)))
+    folders = [tmp_path, *tmp_path.glob("earlier/*")]
+    sets = [{(folder / name).read_text() for name in "abc"} for folder in folders]
+    assert sorted(int(text) for (text,) in sets) == list(range(12))
+
+
+def test_a_worker_that_grows_is_kept():
+    def hoard():
+        """Hold 400 MB, which loky's own limit takes for a leak when it looks, a second later."""
+        sys.hoard = b"x" * 400_000_000
+        time.sleep(1.1)
+
+    with ProcessPoolExecutor(1, env=workers.ENVIRONMENT) as pool:
+        first = pool.submit(os.getpid).result()
+        pool.submit(hoard).result()
+        assert pool.submit(os.getpid).result() == first

@@ -41,6 +41,13 @@ REGISTRY = Registry()
         (TRADES + 'selectors = [{ use = "xgboost", budget = 0.1 }]', ["needs a `strategy`"]),
         (TRADES + 'selectors = [{ use = "xgboost", strategy = "eol" }]', ["'eoal'"]),
         (TRADES + 'selectors = [{ use = "xgboost", exclude = ["pgd"] }]', ["no attack 'pgd'"]),
+        ('datasets = [{ use = "synthetic", per_dataset = {} }]', ["unknown key 'per_dataset'"]),
+        (
+            TRADES
+            + '[[selectors]]\nuse = "xgboost"\nstrategy = { use = "eoal", per_dataset = {} }',
+            ["strategy", "unknown key 'per_dataset'"],
+        ),
+        (DATA + 'add = [{ use = "trades", sweep = { beta = [1] } }]', ["takes `sweep`"]),
         (DATA + 'extend = "small.toml"', ["loops"]),
         (DATA + 'extend = "quik"', ["'quick'"]),
         (DATA + "format = 2", ["format"]),
@@ -97,6 +104,27 @@ def test_sweeps_and_per_dataset_keys():
     names = ["eoal 0.1", "eoal 0.5", "uncertainty 0.1", "uncertainty 0.5"]
     assert [entry.name for entry in selectors] == names
     assert [selectors[1].on(name).budget for name in ("synthetic", "x-iiotid")] == [0.5, 0.01]
+
+
+def test_a_renamed_dataset_keeps_its_per_dataset_keys():
+    def steps(*datasets):
+        attack = {"use": "pgd", "steps": 1, "per_dataset": {"synthetic": {"steps": 2}}}
+        (entry,) = load({"datasets": datasets, "attacks": [attack]}, REGISTRY).attacks
+        return entry.on("mine").parameters["steps"]
+
+    renamed = {"use": "synthetic", "name": "mine"}
+    assert (steps(renamed), steps(renamed, "synthetic")) == (2, 1)
+
+
+def test_a_field_named_as_a_key_of_the_harness_is_refused():
+    class Named(sb.Defense):
+        name: str = "small"
+
+        def fit(self, task):
+            return task.baseline
+
+    with pytest.raises(sb.InputError, match="'name' is the harness's"):
+        load({"datasets": ["synthetic"], "defenses": [Named]}, Registry())
 
 
 def test_paths_are_relative_to_the_file_that_states_them(tmp_path):

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -84,3 +85,16 @@ def test_without_an_address_it_says_where_to_get_and_put_the_file(data, tmp_path
     code, output = data("status", "x-iotid")
     assert code == 2
     assert "Did you mean 'x-iiotid'?" in output
+
+
+def test_neither_a_download_nor_an_archive_writes_outside_its_folder(
+    server, data, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(WustlIiot, "downloads", [WustlIiot.downloads[0]._replace(file="../a.csv")])
+    assert data("fetch", "wustl-iiot")[0] == 2
+    (tmp_path / "inside").mkdir()
+    monkeypatch.chdir(tmp_path / "inside")
+    with zipfile.ZipFile(path := tmp_path / "inside/a.zip", "w") as archive:
+        archive.writestr("../a.csv", CONTENT)
+    assert len(sb.read_table([path]).frame) == 1
+    assert [file for file in tmp_path.rglob("*") if file.is_file()] == [path]

@@ -27,6 +27,8 @@ class Synthetic(sb.Dataset):
     has accuracy to trade for robustness. Scores on it say nothing about real traffic.
     """
 
+    generated = True
+
     rows: int = Field(default=6000, ge=200, le=20_000_000)
     """How many flows to generate."""
     target: Literal["two-class", "many-class"] = "two-class"

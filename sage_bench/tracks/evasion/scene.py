@@ -83,7 +83,13 @@ def stage(data: Labelled, split: Split, rows: Rows, required: bool) -> Scene | s
         normal = normal if len(normal) else split.train.source
         given = read(book, table.frame.iloc[normal[torch.randint(len(normal), (DONORS,))].numpy()])
         return Scene(
-            *(book, split.space, data.classes, benign, rows[~bad], malicious, frame),
+            book=book,
+            space=split.space,
+            classes=data.classes,
+            benign=benign,
+            harmless=rows[~bad],
+            malicious=malicious,
+            frame=frame,
             kinds=kinds.to_numpy(),
             distinct=torch.from_numpy(first),
             twin=torch.from_numpy(twin),

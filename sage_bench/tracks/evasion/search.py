@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -85,7 +86,7 @@ class Search:
         rows = self.open
         room, point, level = self.room.only(rows), self.point[:, rows], self.merit[rows]
         stalled = torch.zeros_like(rows)
-        for _ in range(-(-queries // BROOD)):
+        for _ in range(math.ceil(queries / BROOD)):
             if not len(rows):
                 break
             fresh = stalled >= PATIENCE
@@ -106,17 +107,16 @@ class Search:
     def trim(self, rows: Tensor) -> None:
         """Take back each change that these rows do not need."""
         enough = self.merit.clamp(max=1)
-        for lever in 2 * torch.randperm(len(self.point)).tolist():
+        order = torch.randperm(len(self.point)).tolist()
+        for lever in order + order:  # one change taken back may free another
             moved = rows[self.point[lever, rows] != self.room.start[lever, rows]]
             if len(moved):
                 room, tried = self.room.only(moved), self.point[:, None, moved]
                 tried[lever] = room.start[lever]
                 merit = self.judge.rate(room, tried)[0]
                 spare = merit >= enough[moved]
-                self.point[:, moved[spare]], self.merit[moved[spare]] = (
-                    tried[:, 0, spare],
-                    merit[spare],
-                )
+                self.point[:, moved[spare]] = tried[:, 0, spare]
+                self.merit[moved[spare]] = merit[spare]
 
 
 class _Slope(nn.Module):
@@ -165,4 +165,5 @@ def _mutate(room: Room, point: Tensor, brood: int, fresh: Tensor, donors: Tensor
     kind[:, :, ::3] = 0  # a third of the tries copy from one donor alone
     changed = torch.stack(torch.broadcast_tensors(*choices)).gather(0, kind)[0]
     odds = torch.tensor([1.5 / levers, 3 / levers, 0.5, 1]).repeat(brood // 4)[:, None]
-    return torch.where(torch.rand(levers, brood, n) < odds + fresh, changed, point)
+    odds = odds + fresh  # a row that starts afresh changes every lever
+    return torch.where(torch.rand(levers, brood, n) < odds, changed, point)

@@ -95,14 +95,15 @@ def score(
 def _scores(scene: Scene, answers: np.ndarray) -> dict[str, Any]:
     """From each draw's answers to the benign and then the malicious rows."""
     y = torch.cat([scene.harmless.y, scene.malicious.y]).cpu().numpy()
-    matrix = metrics.confusion(np.tile(y, len(answers)), answers.ravel(), len(scene.classes))
+    matrix = metrics.confusion(y, answers, len(scene.classes))
     scores = metrics.summarise(matrix, scene.benign)
     if len(answers) > 1:
         scores |= {"rows": len(y), "confusion": (matrix / len(answers)).tolist()}
-    caught = pd.Series((answers[:, len(scene.harmless) :] != scene.benign).mean(0)).groupby(
-        scene.kinds
-    )
-    by_class = {kind: {"rows": len(part), "detection_rate": part.mean()} for kind, part in caught}
+    caught = pd.Series((answers[:, len(scene.harmless) :] != scene.benign).mean(0))
+    by_class = {
+        kind: {"rows": len(part), "detection_rate": part.mean()}
+        for kind, part in caught.groupby(scene.kinds)
+    }
     return scores | {"malicious_rows": len(scene.malicious), "by_class": by_class}
 
 

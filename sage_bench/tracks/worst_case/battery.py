@@ -95,7 +95,7 @@ def _cascade(arena: Arena, siege: Siege, effort: Effort, flat: float) -> Tensor 
         climbing.decoys(front, siege.baseline, effort)
     members = parts(detector, arena.x[:64], arena.y[:64], system.classes)
     _attack_members(arena, members, effort)
-    model, share = detector, 1 + len(members)
+    model, share = detector, 1 + len(members)  # a dearer model gets `share` times fewer attempts
     if system.random and not system.routed:
         model, share = climbing.Averaged(detector, GRADIENT_DRAWS), share * GRADIENT_DRAWS
     if flat < 1:

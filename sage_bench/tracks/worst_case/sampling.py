@@ -44,6 +44,7 @@ def sample(split: Split, max_rows: int | None, device: str) -> Sample:
     size = max(max_rows or len(y), present)
     order = np.random.permutation(len(y))
     order = order[y[order].argsort(kind="stable")]
+    # A row's place within its shuffled class sets its turn: 0 for the equal share, then by size.
     place = np.arange(len(y)) - (population.cumsum() - population)[y[order]]
     turn = np.where(place < max(size // (2 * present), 1), 0, place / population[y[order]])
     rows = split.test[torch.from_numpy(np.sort(order[turn.argsort(kind="stable")[:size]]))]

@@ -26,7 +26,7 @@ def records(verdict: Verdict, rows: Sample, effort: Effort) -> list[dict[str, An
         return drawn.cpu().numpy()
 
     def confusion(drawn: np.ndarray) -> np.ndarray:
-        matrix = metrics.confusion(np.tile(y, len(drawn)), drawn.ravel(), classes)
+        matrix = metrics.confusion(y, drawn, classes)
         return matrix / len(drawn) if len(drawn) > 1 else matrix
 
     held = answers(arena.x, arena.clean_answer)
