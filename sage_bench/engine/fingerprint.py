@@ -145,7 +145,7 @@ def _release(name: str) -> str:
 @cache
 def _imports(source: str, package: str) -> list[str]:
     """Every module that `source` may import, inside functions too."""
-    names = []
+    names: list[str] = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             for alias in node.names:  # `import a.b` gives access to all of `a`
