@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 
 from sage_bench.leaderboard.runs import EVASION, RANKED, Run, System
 from sage_bench.report.blocks import listed
-from sage_bench.report.scores import CONSTANT, REFERENCES, Scores
-from sage_bench.report.stats import Estimate, ordered, ranks
+from sage_bench.report.scores import CONSTANT, RANKING, REFERENCES, Scores
+from sage_bench.report.stats import ROUNDING, Estimate, Rank, ordered, ranks
 from sage_bench.results import CEILING, WORST, Detail, Record
 
-METRIC = "balanced_accuracy"
 TRACKS = (RANKED, "transfer", EVASION)
 EPSILONS = [0.01, 0.1, 0.2, 0.3]
 """The paper's, over which the official rank is averaged."""
-REPEATABLE = 1e-9
 
 
 @dataclass
@@ -32,15 +31,17 @@ class Entrant:
 
     def enter(self, run: Run, system: System, tracks: list[str]) -> None:
         self.seeds |= set(run.splits)
-        for track in tracks:
-            for seed in run.splits:
-                if scores := [getattr(r, METRIC) for r in self.records(run, track, seed)]:
-                    first = self.runs.setdefault((track, seed), run)
-                    known = [getattr(r, METRIC) for r in self.records(first, track, seed)]
-                    gap = abs(sum(filter(None, scores)) - sum(filter(None, known)))
-                    self.disagrees |= track == RANKED and gap > REPEATABLE
-                    if first is run:
-                        self.commands[system.command] = None
+        for track, seed in product(tracks, run.splits):
+            if self.records(run, track, seed):
+                first = self.runs.setdefault((track, seed), run)
+                if first is run:
+                    self.commands[system.command] = None
+                elif track == RANKED:
+                    self.disagrees |= self._scores(run, seed) != self._scores(first, seed)
+
+    def _scores(self, run: Run, seed: int) -> dict[float | None, float]:
+        records = self.records(run, RANKED, seed)
+        return {record.eps: round(getattr(record, RANKING) or 0, 9) for record in records}
 
     def records(self, run: Run, track: str, seed: int) -> list[Record]:
         own = (self.system.name, seed)
@@ -55,8 +56,7 @@ class Row:
     entrant: Entrant
     score: Estimate | None
     flags: list[str]
-    rank: int | None = None
-    tied: bool = False
+    rank: Rank | None = None
 
 
 class Board:
@@ -95,16 +95,16 @@ class Board:
 
     def _ranked(self, named: dict[str, Entrant]) -> list[Row]:
         whole = all(self.scores.conditions.count((WORST, eps, None)) for eps in self.run.epsilons)
-        ceiling = self.scores.of(CEILING, METRIC, WORST)
+        ceiling = self.scores.of(CEILING, RANKING, WORST)
         rows, contenders = {}, {}
         for name, entrant in named.items():
-            score = self.scores.of(name, METRIC, WORST) if whole else None
+            score = self.scores.of(name, RANKING, WORST) if whole else None
             flags = [*self.scores.flags(name), *filter(None, [entrant.system.barred])]
             if lacking := [str(seed) for seed in self.seeds if seed not in entrant.seeds]:
                 flags.append(f"lacks seed {listed(lacking)}")
             elif score is None:
                 flags.append("incomplete")
-            if score and ceiling and (score - ceiling).values.max() > REPEATABLE:
+            if score and ceiling and (score - ceiling).values.max() > ROUNDING:
                 flags.append("above the ceiling")
             flags += ["runs disagree"] * entrant.disagrees
             rows[name] = Row(name, entrant, score, flags)
@@ -113,7 +113,6 @@ class Board:
         places = ranks(dict(sorted(contenders.items())))
         for name, score in self.scores.marked(contenders).items():
             rows[name].score, rows[name].rank = score, places.get(name)
-            rows[name].tied = list(places.values()).count(places.get(name, 0)) > 1
         scored = ordered({name: row.score for name, row in rows.items()})
         order = dict.fromkeys(
             [*(name for name in REFERENCES if name in rows), *places, *scored, *rows]

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sage_bench.leaderboard.boards import METRIC, Board, Row
+from sage_bench.leaderboard.boards import Board, Row
 from sage_bench.leaderboard.runs import EVASION
+from sage_bench.report import evasion, worst_case
 from sage_bench.report.blocks import Block, Cell, Code, Heading, Table, Text, listed
-from sage_bench.report.stats import Estimate
-from sage_bench.results import CEILING, CLEAN, WORST
+from sage_bench.report.scores import RANKING
+from sage_bench.results import CEILING, CLEAN
 
 TITLE = "sage-bench leaderboard"
 RULE = (
     "The rank is worst-case balanced accuracy: a row counts only if it survives every attack on "
     "the system itself. Scores are percentages, as the mean over seeds ± half its 95% interval. "
-    "Systems share a rank (=) unless a paired t-test at 5% separates them."
+    "Equal scores share a rank (=). Its range covers the places that paired t-tests at 5% leave "
+    "open."
 )
 LEGEND = (
     "Clean is balanced accuracy with no attack. Macro F1 is in the worst case. Certified "
@@ -23,8 +25,14 @@ LEGEND = (
     "attacks. Latency is for one row, on the submitter's machine. No deterministic detector can "
     "exceed the ceiling."
 )
-WIDE = ("Certified (plain)",)
-"""Columns that a console leaves out."""
+SPARE = [
+    "Certified (plain)",
+    "Macro F1",
+    "Latency (ms)",
+    "Transfer",
+    "Certified (balanced)",
+    "Clean",
+]
 
 
 def about(board: Board) -> str:
@@ -39,49 +47,49 @@ def about(board: Board) -> str:
 
 
 def ranking(board: Board) -> Table:
-    def cells(row: Row) -> list[Cell]:
-        name, scores = row.name, board.scores
-        certified = [f"certified_{METRIC}", "certified_accuracy"]
-        beside: list[Cell] = [
-            scores.of(name, METRIC, CLEAN),
-            scores.of(name, "macro_f1", WORST),
-            *(scores.of(name, metric, WORST) for metric in certified),
-            board.tracks["transfer"].of(name, "macro_f1"),
-            scores.detail(name, "row_ms"),
-        ]
-        rank = "" if row.rank is None else f"{row.rank}{'=' * row.tied}"
-        flags = ["reference"] if name == CEILING else row.flags
-        return [rank, name, row.score, *(cell or "" for cell in beside), ", ".join(flags)]
+    scores, places = board.scores, [row.rank.place for row in board.rows if row.rank]
 
-    columns = ["Rank", "System", "Worst case", "Clean", "Macro F1", "Certified (balanced)", *WIDE]
-    columns += ["Transfer", "Latency (ms)", "Flags"]
+    def cells(row: Row) -> dict[str, Cell]:
+        name, rank = row.name, row.rank
+        ends = dict.fromkeys([rank.best, rank.worst] if rank else [])
+        return {
+            "Rank": f"{rank.place}{'=' * (places.count(rank.place) > 1)}" if rank else "",
+            "System": name,
+            "Worst case": row.score,
+            **({"Rank range": "\N{EN DASH}".join(map(str, ends))} if len(board.seeds) > 1 else {}),
+            "Clean": scores.of(name, RANKING, CLEAN) or "",
+            "Macro F1": scores.of(name, "macro_f1") or "",
+            "Certified (balanced)": scores.of(name, worst_case.PROVEN) or "",
+            "Certified (plain)": scores.of(name, "certified_accuracy") or "",
+            "Transfer": board.tracks["transfer"].of(name, "macro_f1") or "",
+            "Latency (ms)": scores.detail(name, "row_ms") or "",
+            "Flags": "reference" if name == CEILING else ", ".join(row.flags),
+        }
+
     rows = [cells(row) for row in board.rows]
-    return Table(f"ranks {board.title}", "Ranks", columns, rows, LEGEND, labels=2)
+    return Table(
+        f"ranks {board.title}",
+        f"Ranks by worst-case balanced accuracy, on {board.title}",
+        list(rows[0]),
+        [list(row.values()) for row in rows],
+        LEGEND + worst_case.explained(flag for row in board.rows for flag in row.flags),
+        labels=2,
+        spare=SPARE,
+    )
 
 
 def details(board: Board) -> Iterator[Table]:
-    epsilons, names = board.run.epsilons, [row.name for row in board.rows]
+    names = [row.name for row in board.rows]
     yield Table(
         f"epsilons {board.title}",
-        "Worst case at each epsilon",
-        ["System", *(f"eps {eps:g}" for eps in epsilons)],
-        [[name, *(board.scores.of(name, METRIC, WORST, e) for e in epsilons)] for name in names],
+        f"Worst case at each epsilon, on {board.title}",
+        ["System", *board.scores.eps_titles],
+        [[name, *board.scores.by_eps(name, RANKING)] for name in names],
     )
-    evasion = board.tracks[EVASION]
-    if evasion.budgets:
-        rows: list[list[Cell]] = [
-            [
-                name,
-                evasion.of(name, "false_alarm_rate", WORST),
-                *(evasion.of(name, "detection_rate", WORST, budget=b) for b in evasion.budgets),
-            ]
-            for name in names
-            if name != CEILING
-        ]
-        columns = ["System", "False alarms", *(f"Detected, {b}" for b in evasion.budgets)]
-        note = "The share of malicious rows still detected when a sender makes valid changes."
-        yield Table(f"evasion {board.title}", "Evasion by valid traffic", columns, rows, note)
-    rows = []
+    if (valid := board.tracks[EVASION]).budgets:
+        levels = evasion.levels(valid, [name for name in names if name != CEILING], board.title)
+        yield replace(levels, name=f"evasion {board.title}")
+    rows: list[list[Cell]] = []
     for row in board.rows:
         system = row.entrant.system
         commands = list(row.entrant.commands) or [system.command]
@@ -101,14 +109,8 @@ def document(boards: list[Board]) -> Iterator[Block]:
 
 
 def brief(board: Board) -> Iterator[Block]:
-    """For a console: the ranks, with an interval on the ranked score alone."""
-    table = ranking(board)
-    kept = [i for i, title in enumerate(table.columns) if title not in WIDE]
-    ranked = table.labels
-    rows = [[row[i] if i == ranked else _mean(row[i]) for i in kept] for row in table.rows]
-    title = "Ranks, by worst-case balanced accuracy in %"
-    short = Table(table.name, title, [table.columns[i] for i in kept], rows, labels=table.labels)
-    for block in [*_opening(board), short]:
+    """What a console shows."""
+    for block in [*_opening(board), replace(ranking(board), note="")]:
         yield replace(block, console=True)
 
 
@@ -116,7 +118,3 @@ def _opening(board: Board) -> Iterator[Block]:
     yield Heading(board.title)
     yield Text(about(board))
     yield from map(Text, board.warnings)
-
-
-def _mean(cell: Cell) -> Cell:
-    return cell.without_interval() if isinstance(cell, Estimate) else cell

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sage_bench.report.blocks import Block, Bold, Text, listed
-from sage_bench.report.scores import METRICS, REFERENCES, Scores
+from sage_bench.report.blocks import Block, Bold, Text, counted, listed
+from sage_bench.report.scores import METRICS, RANKING, REFERENCES, Scores
 from sage_bench.report.stats import ROUNDING, Estimate, ordered, p_value, winner
-from sage_bench.results import CLEAN, UNDEFENDED, WORST
+from sage_bench.results import CLEAN, UNDEFENDED
 
-REPLAYED = ("macro_f1", None, "under attacks replayed from the undefended net")
-DECIDING: dict[str, tuple[str, str | None, str]] = {
-    "worst-case": ("balanced_accuracy", WORST, "in the worst case"),
-    "evasion": ("balanced_accuracy", WORST, "against valid evasions"),
+REPLAYED = ("macro_f1", "under attacks replayed from the undefended net")
+DECIDING = {
+    "worst-case": (RANKING, "in the worst case"),
+    "evasion": (RANKING, "against valid evasions"),
     "transfer": REPLAYED,
     "published": REPLAYED,
 }
-"""The first of these tracks that ran on a dataset decides, by this score under this attack."""
+"""The first of these tracks that ran on a dataset decides, by this score."""
 NO_VERDICT = {
     "synthetic": "Synthetic data gives no verdict on real traffic.",
     "sample": "A sample gives no verdict on the whole dataset.",
@@ -41,10 +41,9 @@ def section(tracks: dict[str, list[Scores]]) -> Iterator[Block]:
 
 
 def _answer(scores: Scores) -> Iterator[str]:
-    metric, attack, where = DECIDING[scores.track]
-    if not scores.attacks:
-        attack, where = CLEAN, "on clean rows"
-    entered = [s for s in scores.systems if s not in {*scores.variants, *REFERENCES}]
+    metric, where = DECIDING[scores.track]
+    attack, where = (None, where) if scores.attacks else (CLEAN, "on clean rows")
+    entered = [system for system in scores.listed if system not in REFERENCES]
     found = {s: scores.of(s, metric, attack) for s in entered if scores.is_ranked(s)}
     ranked = ordered(found)
     if not ranked:
@@ -78,19 +77,20 @@ def _answer(scores: Scores) -> Iterator[str]:
 
 def _lead(top: Estimate, score: Estimate, name: str) -> str:
     gap = replace(top - score, signed=False)
-    gap = replace(gap, digits=2) if gap.mean < 0.1 else gap
+    lead = f"{replace(gap, digits=2) if gap.mean < 0.1 else gap} points above"
+    lead = "level with" if gap.mean < 0.05 and not top.beats(score) else lead
     rival = "the undefended net" if name == UNDEFENDED else name
-    return f"{gap} points above {rival}" + (f" ({p_value(gap)})" if gap.p is not None else "")
+    return f"{lead} {rival}" + (f" ({p_value(gap)})" if gap.p is not None else "")
 
 
 def _data(scores: Scores) -> str:
-    dataset, seeds = scores.dataset, len(scores.seeds)
+    dataset = scores.dataset
     facts = [
         *([] if scores.standing or not dataset.partition else [f"{dataset.partition} partition"]),
         *([scores.standing] if scores.standing not in ("", dataset.name) else []),
         f"{dataset.rows_read:,} rows read",
         f"{max(record.rows for record in scores.records):,} scored",
-        f"{seeds} seed{'s' * (seeds > 1)}",
+        counted(len(scores.seeds), "seed"),
     ]
     name = scores.label if scores.standing == dataset.name else dataset.name
     return f"{name} ({', '.join(facts)})"

@@ -53,6 +53,8 @@ class Table:
     labels: int = 1
     """How many columns name the row. They are repeated where a console is too narrow."""
     console: bool = False
+    spare: Sequence[str] = ()
+    """Columns that a narrow console shows without intervals, and then leaves out in this order."""
 
     def is_numeric(self, column: int) -> bool:
         return any(isinstance(row[column], int | Estimate) for row in self.rows)
@@ -92,6 +94,10 @@ def is_bold(cell: Cell) -> bool:
 
 def parts(text: Text) -> Sequence[str]:
     return [text.parts] if isinstance(text.parts, str) else text.parts
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def listed(names: Sequence[str], most: int = 6) -> str:

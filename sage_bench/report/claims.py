@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sage_bench.report.blocks import Block, Cell, Heading, Table, Text
-from sage_bench.report.declared import Claim
+from sage_bench.report.declared import LATENCIES, Claim
 from sage_bench.report.scores import METRICS, Scores
 from sage_bench.report.stats import LEVEL, Estimate, p_value
-from sage_bench.results import WORST
 
-LATENCIES = {"row_ms": "ms, row by row", "batch_ms": "ms, batched"}
 COLUMNS = ["Claim", "Track", "Compared", "Ours", "Rival's", "Difference", "Test", "Verdict"]
 
 
@@ -33,10 +31,9 @@ def section(claims: list[Claim], tracks: dict[str, list[Scores]]) -> Iterator[Bl
 
 def _row(claim: Claim, scores: Scores) -> list[Cell]:
     timed = claim.metric in LATENCIES
-    attack = claim.attack or (WORST if WORST in scores.attacks else None)
     ours, theirs = (
-        scores.detail(system, claim.metric, 4) if timed else scores.of(system, claim.metric, attack)
-        for system in claim.named()
+        scores.detail(s, claim.metric, 4) if timed else scores.of(s, claim.metric, claim.attack)
+        for s in claim.named()
     )
     measure = (LATENCIES | METRICS)[claim.metric] + (f", {claim.attack}" if claim.attack else "")
     row: list[Cell] = [claim.text, claim.track, f"{claim.system} with {claim.rival} ({measure})"]

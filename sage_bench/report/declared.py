@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import tomli
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from sage_bench.errors import InputError, nearest_choice
 from sage_bench.settings import Settings
 
 Metric = Literal["macro_f1", "eq5", "accuracy", "balanced_accuracy", "detection_rate"]
+LATENCIES = {"row_ms": "ms, row by row", "batch_ms": "ms, batched"}
 
 
 class Cited(Settings):
@@ -100,6 +101,13 @@ class Claim(Settings):
     """The system is at most this many points below the rival. Without it, it is above."""
     times: PositiveFloat = 1
     """For a latency: the system is at least this many times as fast."""
+
+    @model_validator(mode="after")
+    def _uses_every_key(self) -> Claim:
+        for key in ("within", "attack") if self.metric in LATENCIES else ("times",):
+            if key in self.model_fields_set:
+                raise ValueError(f"{key!r} does not apply to the metric {self.metric!r}")
+        return self
 
     def named(self) -> list[str]:
         return [self.system, self.rival]

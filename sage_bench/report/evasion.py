@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sage_bench.report.blocks import Block, Cell, Figure, Heading, Table, Text, listed, plain
-from sage_bench.report.scores import Scores, field
-from sage_bench.report.stats import Estimate, number, ordered
+from sage_bench.report.scores import RANKING, Scores, field
+from sage_bench.report.stats import Estimate, number
 from sage_bench.results import CLEAN, WORST, Results
 
 if TYPE_CHECKING:
@@ -28,10 +29,8 @@ def section(track: list[Scores]) -> Iterator[Block]:
         "rate is an upper bound."
     )
     for scores in track:
-        listed_systems = [system for system in scores.systems if system not in scores.variants]
-        ranked = ordered({s: scores.of(s, "balanced_accuracy", WORST) for s in listed_systems})
-        systems = list(dict.fromkeys([*ranked, *listed_systems]))
-        yield _levels(scores, systems)
+        systems = list(scores.ranking(RANKING))
+        yield levels(scores, systems, scores.label)
         yield _classes(scores, systems)
         yield from _changes(scores, systems)
         yield from _constraints(scores)
@@ -45,7 +44,7 @@ def skipped(results: Results) -> Iterator[Block]:
             yield Text(f"The {track} track left out {dataset}: {reason}", console=True)
 
 
-def _levels(scores: Scores, systems: list[str]) -> Table:
+def levels(scores: Scores, systems: list[str], label: str) -> Table:
     rows: list[list[Cell]] = [
         [
             system,
@@ -57,10 +56,11 @@ def _levels(scores: Scores, systems: list[str]) -> Table:
     ]
     return Table(
         f"evasion {scores.dataset.name}",
-        f"Detection rate at each budget (evasion), on {scores.label}",
+        f"Detection rate at each budget (evasion), on {label}",
         ["System", "False alarms", "Unchanged", *scores.budgets],
         rows,
-        "In %. Read detection beside false alarms: a system that flags all cannot be evaded.",
+        "The % of malicious rows still detected when their sender makes valid changes. Read it "
+        "beside false alarms: a system that flags all cannot be evaded.",
         console=True,
     )
 
@@ -102,11 +102,8 @@ def _classes(scores: Scores, systems: list[str]) -> Table:
 
 
 def _changes(scores: Scores, systems: list[str]) -> Iterator[Block]:
-    totals: dict[str, int] = {}
-    for record in scores.records:
-        for name, count in (field(record, "changed") or {}).items():
-            totals[name] = totals.get(name, 0) + count
-    features = sorted(filter(totals.get, totals), key=lambda name: -totals[name])[:MOST_FEATURES]
+    totals = sum((Counter(field(r, "changed")) for r in scores.records), Counter[str]())
+    features = [name for name, _ in totals.most_common(MOST_FEATURES)]
 
     def draw(axes: Axes, budget: str) -> None:
         shares = np.full((len(systems), len(features)), np.nan)

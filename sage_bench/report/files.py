@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from sage_bench.report import plots
+from sage_bench.report import latex, plots
 from sage_bench.report.blocks import (
     Block,
     Cell,
@@ -27,12 +27,6 @@ from sage_bench.spreadsheet import write_csv
 
 MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 LIST_MARK = re.compile(r"^\s*(\d+(?=[.)](?: |$))|(?=[-+=]))")
-LATEX = str.maketrans(
-    {c: f"\\{c}" for c in "&%$#_{}"}
-    | {c: f"{{{c}}}" for c in "[]*"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
-)
 
 
 def write(blocks: Iterable[Block], page: Path) -> None:
@@ -59,7 +53,7 @@ def write(blocks: Iterable[Block], page: Path) -> None:
         elif isinstance(block, Table):
             path = place("tables", block.name)
             write_csv(_frame(block), path.with_suffix(".csv"))
-            path.with_suffix(".tex").write_text(_latex_table(block), encoding="utf-8")
+            path.with_suffix(".tex").write_text(latex.table(block), encoding="utf-8")
             paragraphs += [f"### {markdown(block.title)}", _markdown_table(block)]
             paragraphs.append(_paragraph(block.note))
         elif block.panels:
@@ -87,28 +81,6 @@ def _markdown_table(table: Table) -> str:
     rule = ["---:" if table.is_numeric(i) else "---" for i in range(len(table.columns))]
     head, *body = ([markdown(cell) for cell in row] for row in [table.columns, *table.rows])
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *body])
-
-
-def _latex(cell: Cell) -> str:
-    text = plain(cell).translate(LATEX)
-    return rf"\textbf{{{text}}}" if is_bold(cell) else text
-
-
-def _latex_table(table: Table) -> str:
-    sides = "".join("r" if table.is_numeric(i) else "l" for i in range(len(table.columns)))
-    head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in [table.columns, *table.rows])
-    caption = _latex(f"{table.title}. {table.note}".strip())
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        r"\begin{table*}",
-        r"\centering",
-        rf"\caption{{{caption}}}",
-        rf"\begin{{tabular}}{{{sides}}}",
-        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
-        r"\end{tabular}",
-        r"\end{table*}",
-    ]
-    return "\n".join(lines) + "\n"
 
 
 def _frame(table: Table) -> pd.DataFrame:

@@ -29,13 +29,13 @@ def blocks(results: Results) -> Iterator[Block]:
     if leading := leading or [transfer.by_attack(track) for track in replayed[:1]]:
         yield Heading("Scores by attack")
     for view in leading:
-        yield from views.draw(view, tracks, report.figures)
+        yield from views.draw(view, tracks[view.track], report.figures)
     for name, track in tracks.items():
         yield from SECTIONS[name](track) if name in SECTIONS else ()
     if others := [view for view in report.views if not view.lead and view.track in tracks]:
         yield Heading("Experiments")
     for view in others:
-        yield from views.draw(view, tracks, report.figures)
+        yield from views.draw(view, tracks[view.track], report.figures)
     yield from claims.section(report.claims, tracks)
     yield from provenance.datasets(results)
     yield from provenance.failures(results)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sage_bench.report import trade
 from sage_bench.report.blocks import Figure, plain
 from sage_bench.report.stats import Estimate
 from sage_bench.results import CEILING, ORACLE, UNDEFENDED
@@ -46,11 +47,12 @@ LEGEND: Any = "outside lower center"
 DPI = 120
 
 Series = Mapping[str, Sequence[Estimate | None]]
-"""For each name in the legend, a score at each x. Give every panel the same names, in order."""
+"""For each name in the legend, a score at each x."""
 
 
-def style(name: str, index: int) -> dict[str, Any]:
-    """Keywords for `Axes.plot`, for the series at `index`."""
+def style(name: str, names: Sequence[str]) -> dict[str, Any]:
+    """Keywords for `Axes.plot`. A series has the look of its place among `names`."""
+    index = names.index(name) if name in names else len(names)
     own = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
     return FIXED.get(name, own) | {"label": f" {plain(name)}"}  # a leading _ would hide it
 
@@ -66,19 +68,14 @@ def line(axes: Axes, x: Any, scores: Sequence[Estimate | None], **look: Any) -> 
         axes.vlines(x, low, high, color=look["color"], linewidth=0.8, alpha=0.7)
 
 
-def lines(axes: Axes, x: Sequence[float], series: Series, xlabel: str, ylabel: str) -> None:
-    """Percentages over a numeric axis."""
-    for index, (name, scores) in enumerate(series.items()):
-        line(axes, x, scores, **style(name, index))
-    axes.set(xlabel=xlabel, ylabel=ylabel)
-
-
-def dots(axes: Axes, groups: Sequence[str], series: Series, ylabel: str) -> None:
+def dots(
+    axes: Axes, groups: Sequence[str], series: Series, names: Sequence[str], ylabel: str
+) -> None:
     """Percentages side by side within named groups."""
     centres = np.arange(len(groups))
     for index, (name, scores) in enumerate(series.items()):
         offset = 0.8 * ((index + 0.5) / len(series) - 0.5)
-        line(axes, centres + offset, scores, **style(name, index) | {"linestyle": "none"})
+        line(axes, centres + offset, scores, **style(name, names) | {"linestyle": "none"})
     for centre in centres[1::2]:
         axes.axvspan(centre - 0.5, centre + 0.5, color="#F3F3F3", linewidth=0, zorder=0)
     width = max(8, int(12 * axes.figure.bbox.width / DPI / len(groups)))
@@ -86,6 +83,24 @@ def dots(axes: Axes, groups: Sequence[str], series: Series, ylabel: str) -> None
     axes.tick_params(axis="x", length=0)
     axes.locator_params(axis="y", nbins=5)
     axes.set(xlim=(-0.5, len(groups) - 0.5), ylabel=ylabel)
+
+
+def scatter(axes: Axes, layout: trade.Layout, names: Sequence[str]) -> None:
+    """Clean against worst-case score. Each point has its name beside it, and there is no legend."""
+    for p in layout.points:
+        look = style(p.name, names) | {"label": None}
+        x, y = p.x + p.shift[0], p.y + p.shift[1]
+        axes.plot([p.x, x], [p.y, y], color="#999999", linewidth=0.5)
+        axes.vlines(p.x, *p.span, color=look["color"], linewidth=0.8, alpha=0.5)
+        axes.plot(p.x, p.y, **look, zorder=3)
+        axes.text(x, y, p.label, ha="left" if x > p.x else "right", va="center", size=8)
+    if layout.ceiling:
+        axes.axhline(layout.ceiling, color="black", linestyle="--", linewidth=1)
+        axes.text(trade.LEFT + 6, layout.ceiling - 5, CEILING, size=8)
+    for drawn, axis in (axes.xaxis, layout.x), (axes.yaxis, layout.y):
+        drawn.set_ticks([*map(axis, axis.ticks)], [f"{tick:g}" for tick in axis.ticks])
+    axes.set(xlim=(trade.LEFT, trade.RIGHT), ylim=(trade.BOTTOM, trade.TOP))
+    axes.set(xlabel="clean balanced accuracy (%)", ylabel="worst-case balanced accuracy (%)")
 
 
 def save(figure: Figure, path: Path) -> None:

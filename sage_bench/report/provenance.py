@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sage_bench.report.blocks import Block, Cell, Code, Heading, Table, Text, listed
+from sage_bench.report.blocks import Block, Cell, Code, Heading, Table, Text, counted, listed
 from sage_bench.report.scores import label
 from sage_bench.results import DatasetInfo, Results
 
@@ -13,8 +13,8 @@ def gaps(results: Results) -> Iterator[Block]:
     """A warning, to stand beside the answer."""
     if results.pending:
         yield Text(f"Unfinished: the run had yet to do {listed(results.pending)}.", console=True)
-    if count := len(results.failures):
-        steps = f"{count} step{'s' * (count > 1)}"
+    if results.failures:
+        steps = counted(len(results.failures), "step")
         yield Text(f"Incomplete: {steps} failed, so some scores are missing (n/a).", console=True)
 
 

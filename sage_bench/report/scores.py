@@ -12,11 +12,13 @@ import numpy as np
 
 from sage_bench.errors import InputError
 from sage_bench.report.declared import Report
-from sage_bench.report.stats import Estimate, winner
-from sage_bench.results import CEILING, CLEAN, ORACLE, DatasetInfo, Part, Record, Results
+from sage_bench.report.stats import Estimate, ordered, winner
+from sage_bench.results import CEILING, CLEAN, ORACLE, RESERVED, DatasetInfo, Part, Record, Results
 
 REFERENCES = (ORACLE, CEILING)
 CONSTANT = "constant"
+RANKING = "balanced_accuracy"
+"""The score that ranks systems which are attacked themselves."""
 DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 METRICS = {
     "macro_f1": "macro-F1",
@@ -58,6 +60,10 @@ def declared(results: Results) -> Report:
 def entry(results: Results, kind: str, name: str) -> dict[str, Any]:
     """The suite's entry of this name in the list `kind`."""
     return next((e for e in results.suite.get(kind, []) if e["name"] == name), {})
+
+
+def row_name(system: str) -> str:
+    return f"{system} (reference)" if system in REFERENCES else system
 
 
 def standing(results: Results, dataset: DatasetInfo) -> str:
@@ -109,12 +115,14 @@ class Scores:
         """What was measured with every seed. An attack that failed with one counts with none."""
         self.attacks = _distinct(attack for attack, _, _ in self.conditions if attack != CLEAN)
         self.epsilons = sorted({eps for _, eps, _ in self.conditions if eps})
+        self.eps_titles = [f"eps {eps:g}" for eps in self.epsilons]
         self.budgets = _distinct(budget for _, _, budget in self.conditions if budget)
 
     @cached_property
-    def variants(self) -> set[str]:
-        """The systems of the suite's ablations, which stay out of rankings."""
-        return declared(self.results).variants
+    def listed(self) -> list[str]:
+        """The systems, less the variants in the suite's ablations, which stay out of rankings."""
+        variants = declared(self.results).variants
+        return [system for system in self.systems if system not in variants]
 
     def of(
         self,
@@ -139,6 +147,9 @@ class Scores:
             [[field(self._records.get((system, s, c)), metric) for c in chosen] for s in self.seeds]
         )
         return found and replace(found, grain=1 / self.records[0].rows)
+
+    def by_eps(self, system: str, metric: str) -> list[Estimate | None]:
+        return [self.of(system, metric, eps=eps) for eps in self.epsilons]
 
     def detail(self, system: str, key: str, digits: int = 3) -> Estimate | None:
         """A number from the system's details, such as its latency."""
@@ -167,6 +178,14 @@ class Scores:
         best = best if best and self.is_ranked(best) else None
         return {name: s and replace(s, bold=name == best) for name, s in scores.items()}
 
+    def ranking(self, metric: str) -> dict[str, Estimate | None]:
+        """Each listed system's average: reference lines, then the best first, then the unranked."""
+        averages = self.marked({system: self.of(system, metric) for system in self.listed})
+        order = sorted(
+            ordered(averages) | averages, key=lambda s: (s not in REFERENCES, not self.is_ranked(s))
+        )
+        return {system: averages[system] for system in order}
+
 
 def by_track(results: Results) -> dict[str, list[Scores]]:
     """For each track that has records, its scores on each dataset."""
@@ -176,6 +195,11 @@ def by_track(results: Results) -> dict[str, list[Scores]]:
     }
     kept = {track: [s for s in scores if s.records] for track, scores in found.items()}
     return {track: scores for track, scores in kept.items() if scores}
+
+
+def every_system(results: Results) -> list[str]:
+    """In one order for the whole report, so that each keeps its colour from figure to figure."""
+    return _distinct(record.system for record in results.records if record.system not in RESERVED)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import rich.table
 import rich.text
@@ -11,6 +12,7 @@ from rich.cells import cell_len
 from rich.console import Console, JustifyMethod
 
 from sage_bench.report.blocks import Block, Cell, Heading, Table, Text, is_bold, parts, plain
+from sage_bench.report.stats import Estimate
 
 GAP = 2
 WIDEST = 32
@@ -26,16 +28,41 @@ def show(blocks: Iterable[Block], console: Console) -> None:
         elif isinstance(block, Text):
             console.print(rich.text.Text.assemble(*map(_text, parts(block))))
         elif isinstance(block, Table):
-            console.print(rich.text.Text(plain(block.title), "bold"))
-            for page in _pages(block, console.width):
-                console.print(page)
-            if block.note:
-                console.print(rich.text.Text(plain(block.note), "dim"))
+            table = _narrowed(block, console.width)
+            console.print(rich.text.Text(plain(table.title), "bold"))
+            for i, page in enumerate(_pages(table, console.width)):
+                console.print(*[""] * (i > 0), page)
+            if table.note:
+                console.print(rich.text.Text(plain(table.note), "dim"))
         console.print()
 
 
 def _text(cell: Cell) -> rich.text.Text:
     return rich.text.Text(plain(cell), "bold" if is_bold(cell) else "")
+
+
+def _narrowed(table: Table, room: int) -> Table:
+    """The table with as much of its spare columns as lets it stay in one piece."""
+    if not table.spare or _fits(_widths(table, room), room):
+        return table
+
+    def brief(cell: Cell, title: str) -> Cell:
+        spare = title in table.spare
+        return cell.without_interval() if spare and isinstance(cell, Estimate) else cell
+
+    for count in range(len(table.spare) + 1):
+        kept = {i: t for i, t in enumerate(table.columns) if t not in table.spare[:count]}
+        rows = [[brief(row[i], title) for i, title in kept.items()] for row in table.rows]
+        lost = f"Only the files have {', '.join(table.spare[:count])}." * (count > 0)
+        note = f"{table.note.strip()} {lost}".strip()
+        narrow = replace(table, columns=list(kept.values()), rows=rows, note=note)
+        if _fits(_widths(narrow, room), room):
+            break
+    return narrow
+
+
+def _fits(widths: Iterable[int], room: int) -> bool:
+    return sum(width + GAP for width in widths) - GAP <= room
 
 
 def _widths(table: Table, room: int) -> list[int]:
@@ -49,7 +76,7 @@ def _widths(table: Table, room: int) -> list[int]:
         return min(WIDEST, max(map(cell_len, texts), default=1))
 
     columns = range(len(table.columns))
-    wrap = sum(widest(i, False) + GAP for i in columns) - GAP > room
+    wrap = not _fits((widest(i, False) for i in columns), room)
     return [widest(i, wrap) for i in columns]
 
 
@@ -58,7 +85,7 @@ def _pages(table: Table, room: int) -> Iterator[rich.table.Table]:
     widths = _widths(table, room)
     page = labels = list(range(table.labels))
     for column in range(table.labels, len(widths)):
-        if page != labels and sum(widths[i] + GAP for i in [*page, column]) - GAP > room:
+        if page != labels and not _fits((widths[i] for i in [*page, column]), room):
             yield _page(table, page, widths)
             page = labels
         page = [*page, column]

@@ -1,10 +1,11 @@
-"""Statistics over seeds: means, 95% intervals, paired tests, and ranks that show ties."""
+"""Statistics over seeds: means, 95% intervals, paired tests, and ranks."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -24,7 +25,9 @@ class Estimate:
     signed: bool = False
     bold: bool = False
     grain: float = ROUNDING
-    """What one row is worth. Seeds that happen to agree exactly are tested with this spread."""
+    """What one row is worth."""
+    least_spread: float = ROUNDING
+    """A difference has at least the spread of one row, since seeds can agree by chance."""
 
     @cached_property
     def mean(self) -> float:
@@ -45,17 +48,17 @@ class Estimate:
             return None
         if abs(self.mean) < ROUNDING:
             return 1.0
-        least = self.scale * self.grain / np.sqrt(len(self.values))
-        t = abs(self.mean) / (self._error if self._error > ROUNDING else least)
-        return float(2 * stdtr(len(self.values) - 1, -t))
+        return float(2 * stdtr(len(self.values) - 1, -abs(self.mean) / self._error))
 
     @property
     def _error(self) -> float:
-        return self.scale * float(self.values.std(ddof=1) / np.sqrt(len(self.values)))
+        spread = max(self.values.std(ddof=1), self.least_spread)
+        return self.scale * float(spread / np.sqrt(len(self.values)))
 
     def __sub__(self, other: Estimate) -> Estimate:
         """The difference, seed by seed."""
-        return replace(self, values=self.values - other.values, signed=True, bold=False)
+        gap = self.values - other.values
+        return replace(self, values=gap, signed=True, bold=False, least_spread=self.grain)
 
     def without_interval(self) -> Estimate:
         return replace(self, values=self.values.mean(keepdims=True))
@@ -94,20 +97,24 @@ def winner(scores: Mapping[str, Estimate | None]) -> str | None:
     return None
 
 
-def ranks(scores: Mapping[str, Estimate | None]) -> dict[str, int]:
-    """Best first. Each shares the rank above it unless one that holds that rank beats it.
+class Rank(NamedTuple):
+    place: int
+    """By mean. Scores that print alike share one."""
+    best: int
+    """One more than the number of systems above that beat it."""
+    worst: int
+    """The last place, less the number of systems below that it beats."""
 
-    One seed allows no test, so then only equal scores tie.
-    """
-    ranked: dict[str, int] = {}
-    tied: list[Estimate] = []
-    for name, score in ordered(scores).items():
-        if score.margin is None:
-            apart = any((above - score).mean > ROUNDING for above in tied)
-        else:
-            apart = any(above.beats(score) for above in tied)
-        if apart:
-            tied = []
-        ranked[name] = len(ranked) + 1 - len(tied)
-        tied.append(score)
-    return ranked
+
+def ranks(scores: Mapping[str, Estimate | None]) -> dict[str, Rank]:
+    """Best first. "Too close to call" is not transitive, so it gives a range and never a place."""
+    scored = ordered(scores)
+    shown = {name: round(score.mean, score.digits) for name, score in scored.items()}
+
+    def rank(name: str, own: Estimate) -> Rank:
+        above = [other for rival, other in scored.items() if shown[rival] > shown[name]]
+        below = [other for rival, other in scored.items() if shown[rival] < shown[name]]
+        best = 1 + sum(other.beats(own) for other in above)
+        return Rank(1 + len(above), best, len(scored) - sum(map(own.beats, below)))
+
+    return {name: rank(name, score) for name, score in scored.items()}

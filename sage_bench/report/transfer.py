@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from sage_bench.report import costs
 from sage_bench.report.blocks import Block, Cell, Heading, Table, Text
 from sage_bench.report.declared import Scored
-from sage_bench.report.scores import REFERENCES, Scores
+from sage_bench.report.scores import Scores, row_name
 from sage_bench.report.stats import ordered
 from sage_bench.report.views import averaged
 from sage_bench.results import CLEAN, ORACLE, UNDEFENDED
@@ -23,9 +23,7 @@ ABOUT = {
 def by_attack(track: list[Scores]) -> Scored:
     """The view that leads a report whose suite declares none: the paper's Table II."""
     suite = track[0].results.suite
-    scored = dict.fromkeys(
-        s for scores in track for s in scores.systems if s not in scores.variants
-    )
+    scored = dict.fromkeys(system for scores in track for system in scores.listed)
     selectors = [entry["name"] for entry in suite.get("selectors", []) if entry["name"] in scored]
     outside = [s for s in scored if not selectors or s not in suite.get("portfolio", [])]
     systems = dict.fromkeys(
@@ -45,27 +43,20 @@ def section(track: list[Scores]) -> Iterator[Block]:
     yield Heading(f"The {name} track")
     yield Text(f"{ABOUT[name]} The oracle needs the true label, so it is a reference line.")
     for scores in track:
-        systems = [system for system in scores.systems if system not in scores.variants]
-        averages = scores.marked({system: scores.of(system, METRIC) for system in systems})
-        order = sorted(ordered(averages) | averages, key=lambda system: system not in REFERENCES)
-        columns = ["System", "Clean", "Average", *(f"eps {e:g}" for e in scores.epsilons)]
-        rows = [[*_row(scores, system)] for system in order]
-        for row, system in zip(rows, order, strict=True):
-            row.insert(2, averages[system])
         yield Table(
             f"systems {name} {scores.dataset.name}",
             f"Every system ({name}), on {scores.label}",
-            [*columns, "Lowest under"],
-            rows,
+            ["System", "Clean", "Average", *scores.eps_titles, "Lowest under"],
+            [_row(scores, *ranked) for ranked in scores.ranking(METRIC).items()],
             f"Scores are macro-F1 in %. {averaged(scores)}",
             console=name == scores.results.records[0].track,
+            spare=[*scores.eps_titles, "Lowest under"],
         )
         yield from costs.table(scores)
 
 
-def _row(scores: Scores, system: str) -> Iterator[Cell]:
-    yield f"{system} (reference)" if system in REFERENCES else system
-    yield scores.of(system, METRIC, CLEAN)
-    yield from (scores.of(system, METRIC, eps=eps) for eps in scores.epsilons)
+def _row(scores: Scores, system: str, average: Cell) -> list[Cell]:
     attacks = ordered({attack: scores.of(system, METRIC, attack) for attack in scores.attacks})
-    yield list(attacks)[-1] if attacks and len(attacks) == len(scores.attacks) else None
+    lowest = list(attacks)[-1] if attacks and len(attacks) == len(scores.attacks) else None
+    clean = scores.of(system, METRIC, CLEAN)
+    return [row_name(system), clean, average, *scores.by_eps(system, METRIC), lowest]

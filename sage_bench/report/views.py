@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sage_bench.report import plots
-from sage_bench.report.blocks import Block, Cell, Figure, Table, listed
+from sage_bench.report.blocks import Block, Cell, Figure, Table, counted, listed
 from sage_bench.report.declared import Cited, Curves, Figures, Gains, Listing, Scored, View
-from sage_bench.report.scores import METRICS, Scores
+from sage_bench.report.scores import METRICS, Scores, every_system
 from sage_bench.report.stats import Estimate, number, p_value
 from sage_bench.results import CLEAN
 
@@ -23,21 +23,14 @@ AVERAGE = "average"
 PAPER = "paper"
 
 
-def cited(figures: Figures, scores: Scores) -> Cited | None:
-    """The published figures for a dataset, if the run read complete official files of it."""
-    found = figures.datasets.get(scores.dataset.name)
-    if found is None or scores.standing or scores.dataset.partition is None:
-        return None
-    return found if found.classes in (None, len(scores.dataset.classes)) else None
-
-
 def averaged(scores: Scores) -> str:
     """A sentence on what an average over attacks covers."""
     if not scores.attacks:
         return "No attack was scored."
-    count, epsilons = len(scores.attacks), listed([f"{eps:g}" for eps in scores.epsilons])
-    text = f"The average is over {count} attack{'s' * (count > 1)} at epsilon {epsilons}"
-    return f"{text}, without the clean rows."
+    attacks = counted(len(scores.attacks), "attack")
+    epsilons = listed([f"{eps:g}" for eps in scores.epsilons])
+    over = f"{attacks} at epsilon {epsilons}" if epsilons else f"budgets {listed(scores.budgets)}"
+    return f"The average is over {over}, without the clean rows."
 
 
 @dataclass
@@ -53,8 +46,12 @@ class Drawing:
         return own or self.track[0].results.suite.get("portfolio", [])
 
     def cited(self, scores: Scores) -> Cited | None:
+        """The published figures for a dataset, if the run read complete official files of it."""
         wanted = isinstance(self.view, Listing) and self.view.cite
-        return cited(self.figures, scores) if wanted else None
+        found = self.figures.datasets.get(scores.dataset.name)
+        if not wanted or found is None or scores.standing or scores.dataset.partition is None:
+            return None
+        return found if found.classes in (None, len(scores.dataset.classes)) else None
 
     def table(
         self, scores: Scores, columns: list[str], rows: list[list[Cell]], note: str, labels: int = 1
@@ -75,6 +72,10 @@ class Drawing:
         view = self.view
         name = f"{view.title.partition(':')[0]} {view.track}"
         return Figure(name, f"{view.title} ({view.track})", panels, view.note, **layout)
+
+    def dots(self, groups: list[str], series: plots.Series) -> Callable[[Axes], object]:
+        names = every_system(self.track[0].results)
+        return partial(plots.dots, groups=groups, series=series, names=names, ylabel=self.ylabel)
 
     @property
     def ylabel(self) -> str:
@@ -135,10 +136,7 @@ def _attacks(drawing: Drawing, view: Scored) -> Iterator[Block]:
                 rows = [[row[0], *row[2:]] for row in rows]
                 yield drawing.table(scores, ["Attack", *systems], rows, note)
         series = {s: [scores.of(s, view.metric, attack) for attack in attacks] for s in systems}
-        groups = [attack or AVERAGE for attack in attacks]
-        panels[scores.label] = partial(
-            plots.dots, groups=groups, series=series, ylabel=drawing.ylabel
-        )
+        panels[scores.label] = drawing.dots([attack or AVERAGE for attack in attacks], series)
     if view.show != "table":
         yield drawing.figure(panels, size=(10, 2.7), across=1)
 
@@ -151,8 +149,7 @@ def _averages(drawing: Drawing, view: Scored) -> Iterator[Block]:
         yield drawing.table(scores, ["System", *columns], rows, f"In %. {averaged(scores)}")
     if view.show != "table":
         series = {s: [scores.of(s, view.metric) for scores in drawing.track] for s in systems}
-        groups = [scores.label for scores in drawing.track]
-        draw = partial(plots.dots, groups=groups, series=series, ylabel=drawing.ylabel)
+        draw = drawing.dots([scores.label for scores in drawing.track], series)
         yield drawing.figure({"Average over attacks": draw}, size=(8, 3.4))
 
 
@@ -214,11 +211,11 @@ def _share(scores: Scores, system: str) -> Estimate | None:
 def _labels(drawing: Drawing, view: Curves) -> Iterator[Block]:
     def draw(axes: Axes, scores: Scores) -> None:
         ticks = set()
-        for index, (name, systems) in enumerate(view.series.items()):
+        for name, systems in view.series.items():
             x = [used(scores, system) for system in systems]
             ticks |= {float(f"{share:.1g}") for share in x if share > 0}
             y = [scores.of(system, view.metric) for system in systems]
-            plots.line(axes, x, y, **plots.style(name, index))
+            plots.line(axes, x, y, **plots.style(name, list(view.series)))
         if ticks:
             axes.set_xscale("log")
             axes.set_xticks(sorted(ticks), [f"{tick:g}" for tick in sorted(ticks)])
@@ -252,8 +249,5 @@ KINDS: dict[str, Callable[[Drawing, Any], Iterator[Block]]] = {
 }
 
 
-def draw(view: View, tracks: dict[str, list[Scores]], figures: Figures) -> list[Block]:
-    """A view of a track that has not run is empty."""
-    if view.track not in tracks:
-        return []
-    return list(KINDS[view.kind](Drawing(view, tracks[view.track], figures), view))
+def draw(view: View, track: list[Scores], figures: Figures) -> Iterator[Block]:
+    return KINDS[view.kind](Drawing(view, track, figures), view)

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sage_bench.report import plots
+from sage_bench.report import plots, trade
 from sage_bench.report.blocks import Block, Cell, Figure, Heading, Table, Text, listed
-from sage_bench.report.scores import Scores, field
-from sage_bench.report.stats import Estimate, ordered
+from sage_bench.report.scores import RANKING, Scores, every_system, field, row_name
+from sage_bench.report.stats import Estimate
 from sage_bench.results import CEILING, CLEAN, WORST
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-METRIC = "balanced_accuracy"
 PROVEN = "certified_balanced_accuracy"
 OTHERS = {
     "accuracy": "Accuracy",
@@ -38,39 +37,39 @@ def section(track: list[Scores]) -> Iterator[Block]:
     yield Text(
         "Each system is attacked itself, and a row counts only if it survives every attack. "
         "A system's true worst case lies between what is proven and what the attacks leave. "
-        "No detector can exceed the ceiling on these rows."
+        "No deterministic detector can exceed the ceiling on these rows."
     )
     for scores in track:
-        systems = [s for s in scores.systems if s != CEILING and s not in scores.variants]
-        averages = scores.marked({system: scores.of(system, METRIC, WORST) for system in systems})
-        order = sorted(ordered(averages) | averages, key=lambda s: not scores.is_ranked(s))
-        yield _ranking(scores, {system: averages[system] for system in order})
-        if order:
+        averages = scores.ranking(RANKING)
+        yield _ranking(scores, averages)
+        if order := [system for system in averages if system != CEILING]:
             yield _curves(scores, order)
-            yield _trade(scores, order)
+            yield from _trade(scores, order)
             yield _other_scores(scores, order)
             yield _stages(scores, order)
 
 
-def _ranking(scores: Scores, averages: dict[str, Estimate | None]) -> Table:
-    def row(name: str, system: str, average: Estimate | None) -> list[Cell]:
-        each = [scores.of(system, METRIC, WORST, eps) for eps in scores.epsilons]
-        return [name, scores.of(system, METRIC, CLEAN), average, *each]
+def explained(flags: Iterable[str]) -> str:
+    """A sentence for each of the battery's flags among these, to follow a table's note."""
+    return "".join(f" Flag {flag}: {FLAGS[flag]}." for flag in sorted(FLAGS.keys() & flags))
 
-    ceiling = row(f"{CEILING} (reference)", CEILING, scores.of(CEILING, METRIC, WORST))
-    rows: list[list[Cell]] = [[ceiling[0], "", *ceiling[2:], "", ""]]
-    for system, average in averages.items():
-        proven = scores.of(system, PROVEN, WORST)
-        rows.append([*row(system, system, average), proven, ", ".join(scores.flags(system))])
-    raised = sorted({flag for system in averages for flag in scores.flags(system)} & set(FLAGS))
+
+def _ranking(scores: Scores, averages: dict[str, Estimate | None]) -> Table:
+    def row(system: str, average: Estimate | None) -> list[Cell]:
+        own = scores.of(system, RANKING, CLEAN), scores.of(system, PROVEN)
+        clean, proven = ("", "") if system == CEILING else own
+        each = scores.by_eps(system, RANKING)
+        return [row_name(system), clean, average, *each, proven, ", ".join(scores.flags(system))]
+
     return Table(
         f"worst-case {scores.dataset.name}",
         f"Every system (worst-case), on {scores.label}",
-        ["System", "Clean", "Average", *(f"eps {e:g}" for e in scores.epsilons), "Proven", "Flags"],
-        rows,
-        "Scores are balanced accuracy in %. Average and Proven are means over the epsilons. "
-        + " ".join(f"Flag {flag}: {FLAGS[flag]}." for flag in raised),
+        ["System", "Clean", "Average", *scores.eps_titles, "Proven", "Flags"],
+        [row(*ranked) for ranked in averages.items()],
+        "Scores are balanced accuracy in %. Average and Proven are means over the epsilons."
+        + explained(flag for system in averages for flag in scores.flags(system)),
         console=True,
+        spare=[*scores.eps_titles, "Proven", "Clean"],
     )
 
 
@@ -87,34 +86,29 @@ def _curves(scores: Scores, systems: list[str]) -> Figure:
 
 
 def _draw(axes: Axes, scores: Scores, system: str) -> None:
-    clean = scores.of(system, METRIC, CLEAN)
-    attacked, proven, ceiling = (
-        [scores.of(name, metric, WORST, eps) for eps in scores.epsilons]
-        for name, metric in [(system, METRIC), (system, PROVEN), (CEILING, METRIC)]
-    )
-    series = {"attacked": [clean, *attacked], "proven": [None, *proven], CEILING: [None, *ceiling]}
-    plots.lines(axes, [0, *scores.epsilons], series, "epsilon", "balanced accuracy, %")
+    attacked, proven = scores.by_eps(system, RANKING), scores.by_eps(system, PROVEN)
+    series = {
+        "attacked": [scores.of(system, RANKING, CLEAN), *attacked],
+        "proven": [None, *proven],
+        CEILING: [None, *scores.by_eps(CEILING, RANKING)],
+    }
+    for name, line in series.items():
+        plots.line(axes, [0, *scores.epsilons], line, **plots.style(name, list(series)))
     low, high = ([np.nan if s is None else s.mean for s in side] for side in (proven, attacked))
     axes.fill_between(scores.epsilons, low, high, color=plots.COLOURS[0], alpha=0.15, linewidth=0)
-    axes.set_ylim(-3, 103)
+    axes.set(xlabel="epsilon", ylabel="balanced accuracy, %", ylim=(-3, 103))
 
 
-def _trade(scores: Scores, systems: list[str]) -> Figure:
-    def draw(axes: Axes, eps: float) -> None:
-        for index, system in enumerate(systems):
-            if clean := scores.of(system, METRIC, CLEAN):
-                look = plots.style(system, index) | {"linestyle": "none"}
-                plots.line(axes, [clean.mean], [scores.of(system, METRIC, WORST, eps)], **look)
-        axes.set(xlabel="clean, %", ylabel="worst case, %")
-
-    return Figure(
-        f"worst-case trade {scores.dataset.name}",
-        f"The trade between clean and robust balanced accuracy, on {scores.label}",
-        {f"eps {eps:g}": partial(draw, eps=eps) for eps in scores.epsilons},
-        "Up and to the right is better.",
-        size=(2.8, 2.8),
-        across=4,
-    )
+def _trade(scores: Scores, systems: list[str]) -> Iterator[Figure]:
+    if layout := trade.layout(scores, systems):
+        draw = partial(plots.scatter, layout=layout, names=every_system(scores.results))
+        yield Figure(
+            f"worst-case trade {scores.dataset.name}",
+            f"The trade between clean and robust balanced accuracy, on {scores.label}",
+            {scores.label: draw},
+            "Up and to the right is better. The worst case is the mean over the epsilons.",
+            size=(trade.WIDTH / 100, trade.HEIGHT / 100),
+        )
 
 
 def _other_scores(scores: Scores, systems: list[str]) -> Table:
@@ -122,7 +116,7 @@ def _other_scores(scores: Scores, systems: list[str]) -> Table:
         f"worst-case scores {scores.dataset.name}",
         f"Other worst-case scores, on {scores.label}",
         ["System", *OTHERS.values()],
-        [[system, *(scores.of(system, metric, WORST) for metric in OTHERS)] for system in systems],
+        [[system, *(scores.of(system, metric) for metric in OTHERS)] for system in systems],
         f"In %, averaged over epsilon {listed([f'{eps:g}' for eps in scores.epsilons])}.",
     )
 

@@ -36,13 +36,14 @@ def places(board):
 
 
 def test_runs_merge_into_one_ranking(make, merge, tmp_path):
-    twin = {"twin": [0.73, 0.7, 0.7]}
+    twin = {"twin": [0.73, 0.71, 0.7]}
     output, (board,) = merge(make(BUILT_IN | twin, TRACKS), make(MINE, TRACKS))
     assert places(board) == {"mine": "1", "armour": "2", "cloak": "3=", "twin": "3=", "none": "5"}
-    assert "1 mine 91.3 ±2.9 95.0 91.3 91.3 0.500" in output
+    assert list(board["Rank range"]) == ["", "1", "2", "3\N{EN DASH}4", "3\N{EN DASH}4", "5"]
+    assert "1 mine 91.3 ±2.9 1 95.0 91.3 91.3 0.500" in output
     page = (tmp_path / "out/leaderboard.md").read_text()
     assert "| mine | mine |  | shield 1.2 | `sage-bench run trial` |" in page
-    assert "| mine | 4.0 ±0.0 | 91.3 ±2.9 | 91.3 ±2.9 |" in page  # evasion
+    assert "| mine | 4.0 ±0.0 | 95.0 ±0.0 | 91.3 ±2.9 | 91.3 ±2.9 |" in page  # evasion
 
 
 def test_the_rank_is_the_mean_over_the_epsilons(make, merge):
@@ -134,6 +135,21 @@ def test_a_rerun_that_disagrees_is_flagged_and_replaces_nothing(make, merge):
     assert list(board.index[board["Flags"] == "runs disagree"]) == ["cloak"]
 
 
+def test_differences_that_cancel_still_disagree(make, merge):
+    again = make(BUILT_IN, TRACKS)
+    for record in again["records"]:
+        if (record["system"], record["track"]) == ("cloak", "worst-case"):
+            record["balanced_accuracy"] += {0.0: -0.1, 0.3: 0.1}.get(record["eps"], 0)
+    _, (board,) = merge(make(BUILT_IN, TRACKS), again)
+    assert board.loc["cloak", "Flags"] == "runs disagree"
+
+
+def test_synthetic_data_is_called_so_in_every_table_of_scores(make, merge, tmp_path):
+    merge(make(BUILT_IN, TRACKS, synthetic=True))
+    for name in ("ranks", "epsilons", "evasion"):
+        assert "(synthetic)" in (tmp_path / f"out/tables/{name}-plant-synthetic.tex").read_text()
+
+
 def test_an_impossible_score_is_flagged(make, merge):
     _, (board,) = merge(make(BUILT_IN | {"magic": [0.9, 0.99, 0.9]}, TRACKS))
     assert list(board.index[board["Flags"] == "above the ceiling"]) == ["magic"]
@@ -141,7 +157,7 @@ def test_an_impossible_score_is_flagged(make, merge):
 
 def test_evasion_under_other_budgets_is_not_shown_as_comparable(make, merge, tmp_path):
     merge(make(BUILT_IN, TRACKS), make(MINE, TRACKS, constraints={"controlled": {}}))
-    assert "| mine | n/a | n/a | n/a |" in (tmp_path / "out/leaderboard.md").read_text()
+    assert "| mine | n/a | n/a | n/a | n/a |" in (tmp_path / "out/leaderboard.md").read_text()
 
 
 def test_replayed_attacks_alone_cannot_rank(make, command, tmp_path):
@@ -174,7 +190,7 @@ def test_the_page_in_a_browser(make, merge, tab, tmp_path):
 
     table.get_by_role("button", name="Worst case").dblclick()
     assert systems() == best_first[::-1]  # as numbers: 5.0 comes before 10.0
-    table.get_by_role("button", name="Rank").click()
+    table.get_by_role("button", name="Rank", exact=True).click()
     assert systems() == [*best_first[1:], "ceiling"]
 
     points = {p.locator("text").text_content(): p for p in board.locator(".point").all()}

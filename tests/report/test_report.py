@@ -1,11 +1,14 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
+
+from sage_bench.report import plots
 
 CLEAR = {"none": [0.3, 0.31, 0.32], "armour": [0.8, 0.81, 0.83], "cloak": [0.7, 0.72, 0.72]}
 HOSTILE = ["<script>", "a|b", "=1+1", "[bold]*x*", "_x_ & `y` $z$ 50%\\", "\x1b[2J", "1. #x"]
@@ -46,6 +49,7 @@ def test_a_constant_answer_never_wins(make, markdown):
         ({"none": [0.3], "armour": [0.8]}, {}, "One seed"),
         ({"a": [0.9, 0.7, 0.8], "b": [0.7, 0.8, 0.75]}, {}, "cannot separate a from b"),
         ({"a": [0.802, 0.702], "b": [0.8, 0.7]}, {}, "cannot separate"),  # by one row, twice
+        ({"a": [0.9, 0.7, 0.8], "b": [0.7, 0.9, 0.7999]}, {}, "level with b"),
         ({"a": [0.9, 0.7, 0.8], "b": [0.9, 0.7, 0.8]}, {}, "a and b share the highest score"),
     ],
 )
@@ -101,7 +105,43 @@ def test_console_tables_fit_and_lose_no_number(make, printed, width):
     text = printed(make(scores), width)
     assert max(map(len, text.splitlines())) <= width
     assert "…" not in text and "\x1b" not in text
-    assert all(text.count(f"{11.1 * i:.1f} ±0.0") >= 6 for i in range(1, 9))
+    assert all(text.count(f"{11.1 * i:.1f} ±0.0") >= 4 for i in range(1, 9))
+
+
+@pytest.mark.parametrize(("width", "lost"), [(130, ""), (100, ""), (80, "eps 0.01, eps 0.1.")])
+def test_a_ranking_stays_in_one_piece_with_its_flags(make, printed, width, lost):
+    results = make({"gaussian-augmentation": [0.5, 0.7], "none": [0.1, 0.3]}, ("worst-case",))
+    for record in results["records"]:
+        record |= {"flags": ["zero-gradient"], "certified_balanced_accuracy": 0.123}
+    text = printed(results, width)
+    (row,) = (line for line in text.splitlines() if line.startswith("gaussian-augmentation  "))
+    assert "60.0 ±127.1" in row and "12.3" in row and "zero-gradient" in row
+    assert " ".join(text.split()).partition("Only the files have ")[2] == lost
+
+
+def test_a_system_keeps_its_look_in_every_figure(make, markdown, monkeypatch):
+    looks, style = [], plots.style
+    monkeypatch.setattr(plots, "style", lambda *given: looks.append(style(*given)) or looks[-1])
+    results = make(CLEAR, ("transfer", "worst-case"))
+    view = {"kind": "averages", "title": "F", "show": "figure"}
+    orders = [["cloak"], ["none", "armour", "cloak"]]
+    results["suite"]["report"] = {"views": [view | {"systems": order} for order in orders]}
+    markdown(results)
+    cloak, armour = ([k["color"] for k in looks if k["label"] == n] for n in (" cloak", " armour"))
+    assert len(cloak) == 3 and len(set(cloak)) == 1 and cloak[0] not in armour
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
+def test_latex_tables_compile_and_fit_the_page(make, markdown, tmp_path):
+    names = [*HOSTILE, "x" * 90, "a--b ?`", "Łódź ą ε 防御", *map(str, range(60))]
+    markdown(make({name: [0.5, 0.6] for name in names}))
+    tables = "".join(path.read_text(encoding="utf-8") for path in tmp_path.glob("tables/*.tex"))
+    packages = re.search(r"\\usepackage{.*}", tables)[0]
+    page = rf"\documentclass{{article}}{packages}\begin{{document}}{tables}\end{{document}}"
+    (tmp_path / "page.tex").write_text(page, encoding="utf-8")
+    words = ["pdflatex", "-interaction=nonstopmode", "page.tex"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0 and not re.search(b"Overfull|too large", done.stdout), done.stdout
 
 
 def test_names_stay_text_everywhere(make, markdown, printed, tmp_path):
@@ -116,7 +156,7 @@ def test_names_stay_text_everywhere(make, markdown, printed, tmp_path):
     assert "[bold]*x*" in printed(results) and "\x1b" not in printed(results)
     assert "'=1+1" in set(pd.read_csv(tmp_path / "tables/systems-transfer-b.csv")["System"])
     latex = (tmp_path / "tables/systems-transfer-b.tex").read_text()
-    assert r"\_x\_ \& `y` \$z\$ 50\%\textbackslash{} &" in latex
+    assert r"\_x\_ \& \textasciigrave{}y\textasciigrave{} \$z\$ 50\%\textbackslash{} &" in latex
     assert "\n{[}bold{]}{*}x{*} &" in latex
 
 

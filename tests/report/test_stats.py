@@ -37,17 +37,31 @@ def test_no_winner_unless_it_is_separated_from_every_rival(scores):
     assert winner(estimates(**scores)) is None
 
 
-def test_ties_share_a_rank_and_the_next_rank_skips():
-    scores = estimates(c=[0.5, 0.51, 0.5], a=[0.9, 0.8, 0.85], b=[0.82, 0.87, 0.85])
-    assert ranks(scores) == {"a": 1, "b": 1, "c": 3}
-    assert ranks(estimates(a=[0.9], b=[0.9], c=[0.899])) == {"a": 1, "b": 1, "c": 3}
+def test_a_lead_of_one_row_with_each_seed_is_no_win():
+    """In balanced accuracy a row's worth varies a little with the split."""
+    theirs = Estimate(np.array([0.8, 0.7, 0.9]))
+    ours = Estimate(theirs.values + 0.5 / np.array([896, 901, 899]), grain=1 / 2000)
+    gap = ours - theirs
+    assert stats.ttest_rel(ours.values, theirs.values).pvalue < 0.001
+    assert not ours.beats(theirs) and gap.margin > gap.mean
+
+
+def test_scores_that_print_alike_share_a_place_and_noise_only_widens_the_range():
+    scores = estimates(
+        top=[0.877, 0.878, 0.879],
+        noisy=[0.8321, 0.8521, 0.8721],
+        steady=[0.851, 0.852, 0.853],
+        last=[0.5, 0.51, 0.5],
+    )
+    expected = {"top": (1, 1, 2), "noisy": (2, 1, 3), "steady": (2, 2, 3), "last": (4, 4, 4)}
+    assert ranks(scores) == expected
 
 
 @given(st.lists(st.lists(st.floats(0, 1), min_size=3, max_size=3), min_size=2, max_size=6))
-def test_a_rank_is_never_shared_with_a_system_that_it_beats(values):
+def test_places_follow_the_printed_scores_and_lie_in_their_ranges(values):
     scores = estimates(**{str(i): seeds for i, seeds in enumerate(values)})
-    places = ranks(scores)
-    for a in scores:
-        for b in scores:
-            if scores[a].beats(scores[b]) and scores[a].mean - scores[b].mean > 1e-6:
-                assert places[a] < places[b]
+    found = ranks(scores)
+    printed = [float(str(scores[name]).split()[0]) for name in found]
+    places = stats.rankdata(np.negative(printed), method="min")
+    assert [rank.place for rank in found.values()] == list(places)
+    assert all(rank.best <= rank.place <= rank.worst for rank in found.values())

@@ -134,6 +134,7 @@ def test_every_view_of_the_paper_is_drawn(make, markdown, paper, tmp_path):
         ({"views": [{"kind": "attacks", "title": "T", "track": "published"}]}, "has no track"),
         ({"views": [{"kind": "gains", "title": "T"}]}, "'system' is required"),
         ({"claims": [{"text": "", "system": "none", "rival": "none", "attack": "pgd"}]}, "attack"),
+        ({"claims": [{"text": "", "system": "none", "rival": "none", "times": 2}]}, "not apply"),
         ({"figures": "nowhere.toml"}, "cannot read .*nowhere.toml"),
         ({"figures": {"datasets": {"a": {"row_ms": {"b": "fast"}}}}}, "figures: datasets.a.row_ms"),
     ],
