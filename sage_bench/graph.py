@@ -170,7 +170,7 @@ def _traced(part: Callable[..., Any], examples: list[np.ndarray]) -> tuple[onnx.
             input_names=names,
             dynamic_axes={name: [0] for name in names},
             opset_version=OPSETS[""],
-            dynamo=False,  # the newer exporter takes seconds for each small net
+            dynamo=False,  # the newer exporter takes over a second a net, for a larger graph
         )
     counted = any("Using len" in str(warning.message) for warning in warned)
     return onnx.load_model_from_string(content.getvalue()), counted

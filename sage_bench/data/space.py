@@ -20,6 +20,8 @@ MAX_CATEGORIES = 64
 MAX_WIDTH = 20_000
 MUTED = 2.0**40
 """A constant column's scale. No net learnt what another value means, so it encodes to nearly 0."""
+LARGEST = 1e9
+"""The largest encoded number: far outside any training range, and safe in float32."""
 BLOCK = 16_384
 """Rows encoded at a time, so that they are turned from columns to rows inside the cache."""
 
@@ -62,8 +64,10 @@ class Number(BaseModel):
     def encode(self, values: np.ndarray) -> np.ndarray:
         finite = np.isfinite(values)
         filled = values if finite.all() else np.where(finite, values, self.fill)
-        scaled = ((_signed_log(filled) if self.log else filled) - self.centre) / self.scale
-        return scaled.clip(-1e9, 1e9)  # far outside any training range, and safe in float32
+        return self.scaled(filled).clip(-LARGEST, LARGEST)
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        return ((_signed_log(values) if self.log else values) - self.centre) / self.scale
 
     def decode(self, encoded: np.ndarray) -> np.ndarray:
         shaped = encoded.astype(np.float64) * self.scale + self.centre

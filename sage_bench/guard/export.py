@@ -31,7 +31,10 @@ def export(
     dataset, seed, records = _scored(results, system, dataset, seed)
     again = f"Run it again{f' ({results.command})' * bool(results.command)}, then export."
     if (origin := Origin.recall(results)) is None:
-        raise InputError(f"The run in {run} was not made by this user on this machine. {again}")
+        raise InputError(
+            f"The run in {run} was not made by this user on this machine, and results hold no "
+            f"trained system. {again}"
+        )
     planned = Run(
         origin.suite,
         data_dir=origin.data_dir,
@@ -48,7 +51,9 @@ def export(
     keys = [step.key for step in steps.values()]
     step = max(steps.values(), key=lambda step: keys.count(step.key))
     if step.key[:16] not in origin.keys:
-        raise InputError(f"The data, a plugin or a library has changed since the run. {again}")
+        raise InputError(
+            f"The data, a plugin, a library or sage-bench has changed since the run. {again}"
+        )
     execution, wanted = planned.execution, [bench.table, bench.split, step]
     if origin.device != "cpu" and not execution.done(step):
         raise InputError(f"{system!r} left the cache, and a GPU may not train its like. {again}")

@@ -16,7 +16,7 @@ import pyarrow as pa
 from sage_bench.data.cells import Cells
 from sage_bench.data.layout import find_column, match_names
 from sage_bench.data.repairs import Repair, repair, repair_numbers, repair_text
-from sage_bench.data.space import Number, Space
+from sage_bench.data.space import LARGEST, Number, Space
 
 Inputs = dict[str, np.ndarray]
 """`x`, the encoded rows; and where a graph reads them, the raw `numbers` and `text`."""
@@ -35,14 +35,9 @@ class Intake:
         }
         self._all = Number.model_construct(log=any(n.log for n in space.numbers), **fields)
         self._gaps = np.flatnonzero([number.gaps for number in space.numbers])
-        self._mends = (
-            np.array(
-                [(self.repairs[n].absent_is_zero, self.repairs[n].flag) for n in self.numbers], bool
-            )
-            .reshape(-1, 2)
-            .T
-        )
-        self._flags, self._width = self._mends[1].any(), space.width
+        self._absent = np.array([self.repairs[n].absent_is_zero for n in self.numbers], bool)
+        self._flags = np.array([self.repairs[n].flag for n in self.numbers], bool)
+        self._any_flag, self._width = bool(self._flags.any()), space.width
         self._keys = lru_cache(64)(self._row_keys)
         self._category = lru_cache(4096, typed=True)(self._one_category)
 
@@ -58,11 +53,10 @@ class Intake:
         for name, how in self.repairs.items():
             if name in found:
                 continue
+            inputs = match_names(how.rate.inputs, present) if how.rate else {}
             if how.alias and match_names([how.alias], present):
                 found[name] = find_column(how.alias, present)
-            elif how.rate and len(inputs := match_names(how.rate.inputs, present)) == len(
-                how.rate.inputs
-            ):
+            elif how.rate and len(inputs) == len(how.rate.inputs):
                 found |= inputs
             else:
                 found[name] = name if unset else find_column(name, present, place)
@@ -97,12 +91,13 @@ class Intake:
             values = np.array(
                 [_number(str(cell), k) for cell, k in zip(cells, self.numbers, strict=False)]
             )
-        gaps = not math.isfinite(sum(values.tolist()))
-        if self._flags or gaps:
-            values = repair_numbers(values, *self._mends)
         x = np.zeros((1, self._width), np.float32)
-        x[0, :count] = self._all.encode(values)
-        if gaps:
+        scaled = self._all.scaled(values)
+        if not self._any_flag and math.hypot(*scaled.tolist()) <= LARGEST:  # so none is a gap
+            x[0, :count] = scaled
+        else:
+            values = repair_numbers(values, self._absent, self._flags)
+            x[0, :count] = self._all.encode(values)
             x[0, count : count + len(self._gaps)] = ~np.isfinite(values[self._gaps])
         text = []
         for i, cell in enumerate(cells[count:]):

@@ -70,7 +70,7 @@ def typed_chunks(
                     noted.add(column)
                     note(message)
             typed = {name: sheet.frame[spelt] for name, spelt in sources.items()}
-            yield pd.DataFrame(typed), sheet.frame[kept]
+            yield pd.DataFrame(typed), sheet.frame[kept].convert_dtypes()  # port 80, not 80.0
             empty = False
     if empty:
         yield intake.frame(pd.DataFrame(columns=list(intake.repairs))), pd.DataFrame(columns=keep)

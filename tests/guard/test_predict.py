@@ -78,6 +78,13 @@ def test_cells_may_be_text_and_rows_keep_their_index(guard, rows):
         guard.predict(rows.iloc[0].to_dict() | {"size": "large"})
 
 
+@pytest.mark.parametrize("size", [1e8, -1e60, np.inf, None])
+def test_one_row_with_an_extreme_cell_is_answered_as_in_a_batch(guard, rows, size):
+    row = rows.dropna().iloc[0].to_dict() | {"size": size}
+    expected = guard.predict(pd.DataFrame([row])).iloc[0].to_dict()
+    assert guard.predict(row) == pytest.approx(expected, abs=1e-5)
+
+
 def test_a_missing_column_is_named(guard, rows, tmp_path):
     lacking = rows.drop(columns="size")
     lacking.to_csv(path := tmp_path / "rows.csv")
@@ -116,6 +123,12 @@ def test_copied_text_stays_text(sage, rows, command, tmp_path):
     assert list(written["Flow ID"]) == list(rows["Flow ID"])
     assert set(written["score (input)"]) == {"'=1+1"}
     assert set(written["prediction"]) == {"normal", "dos", "'=scan()"}
+
+
+def test_a_copied_whole_number_stays_whole(sage, rows, command, tmp_path):
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    lines = command("predict", sage, path, "--keep", "Duration")[1].splitlines()
+    assert [line.split(",")[0] for line in lines[1:]] == [*map(str, rows["Duration"])]
 
 
 def test_no_row_in_is_a_header_out(sage, rows, command, tmp_path):
