@@ -151,10 +151,11 @@ def _deal(units: np.ndarray, y: np.ndarray, shares: list[float]) -> np.ndarray:
             room = room if (room > 0.8 * fair * room.sum()).all() else fair
             middle = (sizes[small].cumsum() - sizes[small] / 2) / sizes[small].sum()
             part[small] = np.searchsorted(room.cumsum()[:-1] / room.sum(), middle)
-        if len(members) > 1 and not (part[members] == len(shares) - 1).any():
-            part[members[sizes[members].argmin()]] = len(shares) - 1
+        smallest, largest = members[np.argsort(sizes[members], kind="stable")[[0, -1]]]
+        if not (part[members] == len(shares) - 1).any():
+            part[smallest] = len(shares) - 1
         if not (part[members] == 0).any():
-            part[members[sizes[members].argmax()]] = 0
+            part[largest] = 0
     for empty in set(range(1, len(shares))) - set(np.unique(part).tolist()):
         trained = np.flatnonzero(part == 0)
         spare = trained[np.bincount(unit_class[trained])[unit_class[trained]] > 1]

@@ -71,6 +71,14 @@ def test_a_class_of_one_row_only_trains(frame):
     assert 0 in split(label(sb.Table(frame, "label"))).train.source
 
 
+@pytest.mark.parametrize("rows", [2, 3, 4])
+def test_a_class_of_a_few_rows_is_trained_on_and_tested(frame, rows):
+    frame.loc[: rows - 1, ["a", "label"]] = [[99 + i, "few"] for i in range(rows)]
+    parts = split(label(sb.Table(frame, "label")))
+    assert min(parts.train.source) < rows
+    assert min(parts.test.source) < rows
+
+
 def test_gaps_constants_and_unseen_categories():
     train = pd.DataFrame({"n": [1, 3, 3, np.nan], "k": 5.0, "c": ["a", "b", "a", "b"]})
     fitted = sb.Space.fit(train, ["n", "k", "c"])
