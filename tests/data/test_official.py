@@ -74,6 +74,7 @@ def test_raw_unsw_files_give_the_partitions_columns(tmp_path):
     assert data.describe()["classes"] == {"normal": 1, "Backdoor": 2, "Fuzzers": 2}
     assert set(data.features) == set(PARTITIONS.columns) - {"id", "attack_cat", "label"}
     assert data.table.frame.loc[0, ["rate", "ct_ftp_cmd"]].tolist() == [1.5, 0]
+    assert "rate" not in load("unsw-nb15", tmp_path, drop=["Rate"]).table.frame
 
 
 def test_edge_reads_one_edition_and_one_spelling_of_zero(tmp_path):
@@ -83,6 +84,9 @@ def test_edge_reads_one_edition_and_one_spelling_of_zero(tmp_path):
     dnn.with_name("XSS_attack.csv").write_text("".join([lines[0], *lines[100:150]]))
     sizes = [len(load("edge-iiotset", tmp_path, edition=e).y) for e in (None, "ml", "captures")]
     assert sizes == [400, 100, 50]
+    dnn.with_name("ML-EdgeIIoT-dataset.csv").unlink()
+    with pytest.raises(sb.InputError, match="holds the edition 'dnn', and not 'ml'"):
+        load("edge-iiotset", tmp_path, edition="ml")
     assert {"0", "0.0"} < set(pd.read_csv(dnn, dtype=str)["mqtt.topic"])
     topics = load("edge-iiotset", tmp_path).table.frame["mqtt.topic"]
     assert [topic for topic in topics.unique() if topic.startswith("0")] == ["0"]

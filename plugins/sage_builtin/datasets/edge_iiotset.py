@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 import sage_bench as sb
 from sage_builtin.datasets.constraints.edge_iiotset import constraints
-from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Edition, Official
+from sage_builtin.datasets.editions import Edition
+from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Official
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,7 +95,7 @@ class EdgeIiotset(Official):
         names = [n for n in DNN.columns if n in ONE_HOT or n not in (*self.categories, self.kind)]
         return {name: sb.Repair(absent_is_zero=True, flag=name in FLAGS) for name in names}
 
-    def tidy(self, frame: pd.DataFrame) -> list[str]:
+    def notes(self, frame: pd.DataFrame) -> list[str]:
         impossible = sum(int((~frame[name].isin([0, 1])).sum()) for name in FLAGS if name in frame)
         notes = ["A missing cell is read as 0, the authors' value for an absent field."]
         if {"MITM", "DDoS_UDP"} & set(frame[self.kind].cat.categories):

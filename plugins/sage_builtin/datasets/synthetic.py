@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from pydantic import Field, NonNegativeInt
 
 import sage_bench as sb
 from sage_builtin.datasets.constraints.synthetic import constraints
+from sage_builtin.datasets.official import Target
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +32,7 @@ class Synthetic(sb.Dataset):
 
     rows: int = Field(default=6000, ge=200, le=20_000_000)
     """How many flows to generate."""
-    target: Literal["two-class", "many-class"] = "two-class"
+    target: Target = "two-class"
     """Tell attacks from normal flows, or also the four kinds of attack from each other."""
     seed: NonNegativeInt = 0
     """Picks the rows. The suite's seeds only split them."""

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 import sage_bench as sb
 from sage_builtin.datasets.constraints.unsw_nb15 import constraints
-from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Edition, Official, Target
+from sage_builtin.datasets.editions import Edition
+from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Official, Target
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,6 +47,11 @@ RAW = Edition(
         "sintpkt": "sinpkt",
         "dintpkt": "dinpkt",
     },
+    unlabelled="normal",
+    notes=[
+        "Raw files: `rate` is computed as the partitions have it, and an empty HTTP or FTP count "
+        "is 0, since only some of the files leave them empty."
+    ],
 )
 MIRROR = (
     "https://huggingface.co/datasets/Mireu-Lab/UNSW-NB15/resolve/"
@@ -98,12 +104,6 @@ class UnswNb15(Official):
             "rate": sb.Repair(rate=sb.Rate(columns=["spkts", "dpkts"], less=1, per="dur")),
         }
 
-    def tidy(self, frame: pd.DataFrame) -> list[str]:
-        notes = ["The TTL columns are kept, though in this testbed they alone tell most attacks."]
-        if "rate" not in frame and "rate" not in self.drop:
-            frame["attack_cat"] = sb.tidy_classes(frame["attack_cat"], unlabelled="normal")
-            notes.append(
-                "Raw files: `rate` is computed as the partitions have it, and an empty HTTP or FTP "
-                "count is 0, since only some of the files leave them empty."
-            )
-        return notes
+    def notes(self, frame: pd.DataFrame) -> list[str]:
+        ttl = "The TTL columns are kept, though in this testbed they alone tell most attacks."
+        return [ttl] if "sttl" in frame else []

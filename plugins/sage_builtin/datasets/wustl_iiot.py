@@ -4,7 +4,8 @@ from typing import ClassVar
 
 import sage_bench as sb
 from sage_builtin.datasets.constraints.wustl_iiot import constraints
-from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Edition, Official
+from sage_builtin.datasets.editions import Edition
+from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Official
 
 FLOWS = Edition(
     "flows",

@@ -3,7 +3,8 @@
 from typing import ClassVar
 
 from sage_builtin.datasets.constraints.x_iiotid import constraints
-from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Edition, Official
+from sage_builtin.datasets.editions import Edition
+from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Official
 
 FLOWS = Edition(
     "flows",
