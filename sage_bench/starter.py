@@ -6,6 +6,7 @@ import json
 import os
 import re
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,8 @@ def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = No
     except MixedColumns as error:
         mixed = error.mixed
         for name, mixture in mixed.items():
-            key = "numbers" if mixture.numeric else "categories"
-            given[key] = [*given.get(key, []), name]
+            if key := mixture.likely:
+                given[key] = [*given.get(key, []), name]
         dataset = reader.read("datasets", given, "init").build()
         data = label(dataset.load(Path()))
     if model:
@@ -84,7 +85,7 @@ def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = No
 
 
 def _remark(column: pd.Series) -> str:
-    distinct, gaps = column.nunique(), column.isna().sum()
+    distinct, gaps = column.nunique(), (column.isna() | column.isin([inf, -inf])).sum()
     if distinct < 2:
         return "constant" if distinct else "empty"
     remarks = [f"{distinct:,} values"] if column.dtype == "category" else []

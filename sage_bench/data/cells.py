@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,19 @@ MISSING = (
     r"|#(n/a|div/0!|value!|num!|ref!|null!|name\?))$"
 )
 """How people and programs write "no value" in a column of numbers."""
+RESPELLINGS = {
+    "\u2212": "-",
+    "\u221e": "inf",
+    r"^\(([\d.]+%?)\)$": r"-\1",
+    r"^([\d.]+)-$": r"-\1",
+    r"^([-+]?[\d.]+) ?%$": r"\1e-2",
+}
+"""Other ways to write a number: (3.5) and 3.5- are negative, and 12% is 0.12."""
+AMOUNT = (
+    r"^[-+(]?[$€£¥]? ?-?(\d[\d, ]*(\.\d+)?|\d[\d. ]*,\d+)\s*"
+    r"([$€£¥%km]| [gt]|[nµum]?s(ecs?)?|min|dbm?|pkts|[kmgt]?i?(b|bits?|bytes?|[bp]ps|hz)(/s)?)?\)?$"
+)
+"""A number that only a person can read, for its unit or its marks: `3 ms`, or nfdump's `1.2 M`."""
 
 
 def matches(values: pa.Array, pattern: str) -> np.ndarray:
@@ -30,8 +43,8 @@ class Mixture(NamedTuple):
 
     word: str
     """Its first word, and where that stands."""
-    numeric: bool
-    """It has more distinct numbers than words, so the words are probably faults."""
+    likely: Literal["numbers", "categories"] | None
+    """What it probably is. None where the words are `AMOUNT`s, which either reading would lose."""
 
 
 class Cells:
@@ -51,10 +64,11 @@ class Cells:
     def parsed(self) -> tuple[np.ndarray, np.ndarray]:
         """Each value as a number or NaN, and whether it is a word: no number, nor `MISSING`."""
         with suppress(pa.ArrowInvalid):
-            plain = np.append(self.values[:-1].cast(pa.float64()), np.nan)
-            return plain, np.zeros(len(plain), dtype=bool)
-        text = pc.replace_substring(pc.utf8_normalize(self.values, "NFKC"), "\u2212", "-")
-        text = pc.replace_substring(text, "\u221e", "inf")
+            numbers = np.append(self.values[:-1].cast(pa.float64()), np.nan)
+            return numbers, np.zeros(len(numbers), dtype=bool)
+        text = pc.utf8_normalize(self.values, "NFKC")
+        for pattern, plain in RESPELLINGS.items():
+            text = pc.replace_substring_regex(text, pattern, plain)
         decimal = matches(text, NUMBER)
         numbers = np.full(len(text), np.nan)
         numbers[decimal] = text.filter(decimal).cast(pa.float64())
@@ -74,21 +88,25 @@ class Cells:
     def mixture(self) -> Mixture | None:
         """For a column with words: None if it is plainly text."""
         numbers, words = self.parsed
+        amounts = words & matches(self.values, AMOUNT)
+        if self.counts[amounts].sum() > self.words / 2:
+            return Mixture(self.first(amounts), None)
         digits = ~np.isnan(numbers) & ~matches(self.values, "^[tf]")
         varied = len(np.unique(numbers[digits]))
         if self.counts[digits].sum() <= self.words and varied <= max(20, words.sum()):
             return None
-        return Mixture(self.first_word(), numeric=bool(varied > words.sum()))
+        return Mixture(self.first(words), "numbers" if varied > words.sum() else "categories")
 
-    def first_word(self) -> str:
-        row = int(self.parsed[1][self.codes].argmax())
+    def first(self, chosen: np.ndarray) -> str:
+        """The first cell that holds one of the `chosen` values, and where it stands."""
+        row = int(chosen[self.codes].argmax())
         return f"{self.values[self.codes[row]].as_py()[:40]!r} in data row {row + 1:,}"
 
     def note(self, name: str) -> str:
         """What to tell the user where a column with words is read as numbers."""
         return (
             f"Column {name!r}: {self.words:,} cells are not numbers and were read as missing, "
-            f"first {self.first_word()}."
+            f"first {self.first(self.parsed[1])}."
         )
 
     def numbers(self) -> np.ndarray:

@@ -1,11 +1,12 @@
 """A label column as people write it, made into classes."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
+from sage_bench.data.layout import fold
 from sage_bench.data.table import MAX_CLASSES, class_count_error
 from sage_bench.errors import InputError, nearest_choice
 
@@ -15,13 +16,14 @@ UNKNOWN = {"?", "nan", "n/a", "#n/a", "null"}
 
 
 def _key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
+    spaced = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return "".join(filter(str.isprintable, spaced)).strip().removesuffix(".")
 
 
 def tidy_classes(
     labels: pd.Series, rename: Mapping[str, str] | None = None, unlabelled: str | None = None
 ) -> pd.Series:
-    """Join labels that differ only in letter case, spaces or a final point.
+    """Join labels that differ only in letter case, width, spaces, unseen marks or a final point.
 
     Each class takes its commonest spelling, or the one in `rename`. A row with no label gets the
     class `unlabelled`, or else stays missing.
@@ -42,7 +44,7 @@ def tidy_classes(
 
 def find_benign(labels: pd.Series, given: str | None = None) -> str | None:
     """The class that is `given`, however it is spelt, or else the one whose name says so."""
-    classes: Iterable[str] = labels.cat.categories
+    classes = labels.cat.categories
     spelling = {_key(name): name for name in classes}
     if given is not None:
         if _key(given) not in spelling:
@@ -51,7 +53,10 @@ def find_benign(labels: pd.Series, given: str | None = None) -> str | None:
         return spelling[_key(given)]
     if len(named := BENIGN & spelling.keys()) == 1:
         return spelling[named.pop()]
-    inverse = any(word in str(labels.name).casefold() for word in BENIGN)  # such as `is_benign`
+    name = fold(str(labels.name)).removeprefix("is")
+    inverse = name in BENIGN  # in `is_benign`, yes is benign
+    if not inverse and any(word in name for word in BENIGN):  # `abnormal`, or `normal_flag`?
+        return None
     return next((spelling[pair[inverse]] for pair in NO_AND_YES if {*pair} == {*spelling}), None)
 
 

@@ -10,13 +10,14 @@ from sage_bench.data.cells import matches
 from sage_bench.errors import InputError
 
 SPACES = " '\u00a0\u202f\u2019"
-EITHER = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+BEFORE, AFTER = "^\\s*[-+(\u2212]?", r" ?%?[-)]?\s*$"
+EITHER = BEFORE + r"[1-9]\d{0,2}[.,]\d{3}" + AFTER
 """1.234 and 1,234 may each be about one or about a thousand."""
 IPV4 = r"^\s*[12]?\d?\d(\.(1\d\d|2[0-5]\d)){3}\s*$"
 """The addresses that look like a number with points between its thousands."""
 STYLES = {
-    mark: rf"^\s*[-+]?(\d+|[1-9]\d{{0,2}}([{group}{SPACES}]\d{{3}})+)([{mark}]\d+)?"
-    r"([eE][-+]?\d+)?\s*$"
+    mark: rf"{BEFORE}(\d+|[1-9]\d{{0,2}}([{group}{SPACES}]\d{{3}})+)([{mark}]\d+)?"
+    rf"([eE][-+]?\d+)?{AFTER}"
     for mark, group in (".,", ",.")
 }
 

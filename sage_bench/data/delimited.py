@@ -1,27 +1,24 @@
-"""Delimited text, Zeek's logs included: find the header, then parse block by block."""
+"""Delimited text, Zeek's logs included, parsed block by block."""
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from itertools import chain, islice
+from functools import partial
+from itertools import chain
 from typing import IO, NamedTuple
 
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from sage_bench.data.cells import NUMBER, TEXT
-from sage_bench.data.decimals import decimal_mark, with_points
-from sage_bench.data.layout import Layout, column_names, fold
+from sage_bench.data.cells import TEXT
+from sage_bench.data.decimals import with_points
+from sage_bench.data.dialect import MAX_LINE, Dialect, find_dialect
+from sage_bench.data.layout import Layout
 from sage_bench.data.threads import in_threads
 from sage_bench.errors import InputError
 
-MAX_LINE = 1 << 24
 BLOCK = 1 << 21
 """Characters parsed at a time."""
 HEAD = 1 << 18
@@ -29,29 +26,6 @@ HEAD = 1 << 18
 
 Pick = Callable[[list[str]], list[str]]
 """From a file's column names to those worth reading."""
-
-
-@dataclass
-class Dialect:
-    """How the lines of one file are written."""
-
-    separator: str
-    names: list[str]
-    start: int
-    """How many lines come before the data."""
-    decimal: str | None = "."
-    repeats: list[str] = field(default_factory=list)
-    """Patterns of lines that come again where files were joined."""
-    padded: bool = False
-    """Spaces stand between a separator and a quoted cell."""
-    zeek: str = ""
-    """The `#fields` line of a Zeek log."""
-
-    @cached_property
-    def idle(self) -> re.Pattern[str]:
-        """A line with no data, and the line break before it."""
-        blank = rf'(?:[{re.escape(self.separator)} \t\x1a]|"")*'
-        return re.compile(rf"\n\ufeff?(?:{'|'.join([blank, *self.repeats])})(?=\n)", re.IGNORECASE)
 
 
 def blocks(text: IO[str]) -> Iterator[str]:
@@ -73,10 +47,9 @@ def read_delimited(
     head = next(pieces, "")
     if head.count("\n") < 20:
         head += next(pieces, "")
-    if "\0" in head[:1000]:
-        raise InputError('it is not a table, or else needs `encoding = "utf-16"`.')
     head = head.removeprefix("\ufeff")
-    dialect = _zeek(head) or _sniff(head, layout, tally)
+    dialect = find_dialect(head, layout)
+    tally["title lines above the table were skipped"] += dialect.titles
     parse = partial(_parse, dialect, pick(dialect.names))
     first = parse(head.split("\n", dialect.start)[-1])
     line, held = dialect.start, ""
@@ -89,8 +62,9 @@ def read_delimited(
         if row := block.ragged:
             at = f"\n{block.text}".find(f"\n{row.text}\n")
             number = line + (block.text.count("\n", 0, at) + 1 if at >= 0 else row.number)
+            cells = "one cell" if row.actual_columns == 1 else f"{row.actual_columns} cells"
             raise InputError(
-                f"line {number:,} has {row.actual_columns} cells where the others have "
+                f"line {number:,} has {cells} where the others have "
                 f"{row.expected_columns}: {row.text[:60]!r}. Repair or delete it."
             )
         if not dialect.zeek:
@@ -163,91 +137,3 @@ def _respelt(table: pa.Table, dialect: Dialect) -> pa.Table:
                 respelt = pa.DictionaryArray.from_arrays(cells.indices, values, safe=False)
                 table = table.set_column(i, name, respelt)
     return table
-
-
-def _zeek(head: str) -> Dialect | None:
-    """IoT-23's logs put three spaces before the label columns, in place of a tab."""
-    fields = re.search(r"^#fields\t(.*)", head, re.MULTILINE) if head.startswith("#") else None
-    if not fields:
-        return None
-    names = column_names(re.split(r"\t|   ", fields[1]))
-    return Dialect("\t", names, 0, ".", [re.escape(fields[0]), "#(?!fields).*"], zeek=fields[0])
-
-
-def _sniff(head: str, layout: Layout, tally: Counter[str]) -> Dialect:
-    """Find the separator, and the header below any title."""
-    stated = re.match(r'"?sep=([\t !#-~])"?\n', head)
-    given = layout.separator or (stated and stated[1])
-    csv.field_size_limit(max(csv.field_size_limit(), 3 * MAX_LINE))
-    samples = {separator: _sample(head, separator) for separator in given or "\t;|,"}
-    separator = max(samples, key=lambda separator: _width(samples[separator])[1])
-    rows = samples[separator][bool(stated) :]
-    if not rows:
-        raise InputError("it is empty.")
-    width = _width(rows)[0]
-    if layout.columns and len(layout.columns) == 1:
-        width = 1
-    elif width < 2:
-        raise InputError("it has one column. If it has more, set `separator`.")
-    filled = [sum(bool(cell.strip()) for cell in cells) for _, _, cells in rows]
-    first = next(i for i, count in enumerate(filled) if count > max(filled) / 2)
-    while rows[first + 1 :] and rows[first][2][0].startswith("#") and len(rows[first][2]) < width:
-        first += 1
-    before, after, header = rows[first]
-    body = [cells for _, _, cells in rows[first + 1 :]]
-    lines = head.split("\n", after)[:after]
-    titles = [lines[start] for start, _, _ in rows[:first]]
-    if any(_is_data(cells) and len(cells) > 2 for _, _, cells in rows[:first]) and layout.columns:
-        before, titles = rows[0][0], []
-    tally["title lines above the table were skipped"] += len(titles)
-    repeats = [re.escape(title) for title in titles]
-    names = layout.columns or header
-    same = [*map(fold, names)] == [*map(fold, header)]
-    if layout.columns and not same and (_is_data(header) or not any(map(_is_data, body))):
-        after, body = before, [header, *body]
-    elif not layout.columns and _is_data(header):
-        raise InputError(
-            f"line {before + 1} holds numbers, so the file seems to have no header. Give its "
-            f"{width} column names as `columns`."
-        )
-    else:
-        cells = [rf' *"?{re.escape(cell.strip())} *"?' for cell in header]
-        repeats.append(re.escape(separator).join(cells))
-    used = max((i + 1 for row in body for i, cell in enumerate(row) if cell.strip()), default=0)
-    if len(names) < min(used, width) or any(name.strip() for name in names[width:]):
-        named = "`columns`" if layout.columns else f"the header in line {before + 1}"
-        raise InputError(f"{named} has {len(names)} names, but the rows have {width} cells.")
-    decimal = layout.decimal or decimal_mark(islice(chain.from_iterable(body), 20_000))
-    names = column_names((names + [""] * width)[:width])
-    padded = bool(re.search(f'{re.escape(separator)} +"[^"{re.escape(separator)}\\n]', head))
-    decimal = decimal or ("." if separator == "," else None)
-    return Dialect(separator, names, after, decimal, repeats, padded)
-
-
-Sample = list[tuple[int, int, list[str]]]
-"""Rows that are not blank: the number of lines before each, the number up to its end, its cells."""
-
-
-def _sample(head: str, separator: str) -> Sample:
-    reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
-    rows, before = [], 0
-    for cells in reader:
-        if any(cell.strip() for cell in cells):
-            rows.append((before, reader.line_num, cells))
-        before = reader.line_num
-        if len(rows) == 200:
-            break
-    return rows
-
-
-def _width(rows: Sample) -> tuple[int, int]:
-    """The commonest number of cells above one, and how many rows have it."""
-    widths = Counter(len(cells) for _, _, cells in rows if len(cells) > 1)
-    return widths.most_common(1)[0] if widths else (1, 0)
-
-
-def _is_data(cells: list[str]) -> bool:
-    """A quarter of the cells are numbers, other than column numbers: 0, 1, 2..."""
-    numbers = [c.strip() for c in cells if re.match(NUMBER, c.strip().lower().replace(",", "."))]
-    counted = any(numbers == [str(i + k) for i in range(len(numbers))] for k in (0, 1))
-    return len(numbers) >= len(cells) / 4 and not (counted and len(numbers) > 2)

@@ -32,7 +32,7 @@ def fetch(download: Download, folder: Path, mirror: str | None = None) -> None:
     """Save one file in `folder` once its hash is right; otherwise leave nothing."""
     url = f"{mirror.rstrip('/')}/{download.file}" if mirror else download.url
     pooch.get_logger().setLevel("WARNING")
-    home = next(path for path in folder.absolute().parents if path.exists())
+    home = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
     try:
         # On the data's own disk, so that the move is a rename; hidden, so that nothing reads it.
         with tempfile.TemporaryDirectory(prefix=".fetch-", dir=home) as scratch:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import re
 import warnings
 from collections import Counter
 from collections.abc import Generator, Iterator
@@ -20,6 +21,8 @@ from sage_bench.errors import InputError, nearest_choice
 
 SPARSE = b"sparse"
 """Schema metadata of a block that may leave columns out: the cell that stands in for them."""
+JSON = re.compile(r'\ufeff?(\s*(//|/\*|#|```).*[\r\n])*\s*(\[\s*)?\{\s*"')
+"""How JSON begins, even below a comment, so that the message is about that line."""
 
 
 def read_blocks(
@@ -41,7 +44,7 @@ def read_blocks(
             raise InputError("it is a tar archive. Unpack it first.")
         else:
             text = io.TextIOWrapper(stream, layout.encoding)
-            if start.translate(None, b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith((b'{"', b"[{")):
+            if JSON.match(start.decode(layout.encoding, "ignore")):
                 yield from _json(text, pick)
             else:
                 yield from read_delimited(text, layout, pick, tally)
@@ -130,9 +133,10 @@ def _loads(text: str, line: int) -> Any:
     try:
         return DECODER.decode(text)
     except json.JSONDecodeError as error:
+        found = text[error.pos : error.pos + 30].partition("\n")[0]
         raise InputError(
-            f"line {line + error.lineno - 1:,} is not valid JSON: {error.msg}. Write one object a "
-            "line, or one array of objects."
+            f"line {line + error.lineno - 1:,} is not valid JSON: {error.msg.removesuffix(' at')} "
+            f"at {found!r}. Write one object a line, or one array of objects, and no comments."
         ) from error
     except RecursionError as error:
         raise InputError(f"line {line:,} is nested too deeply.") from error

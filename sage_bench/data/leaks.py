@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from sage_bench.data.cells import NUMBER
+from sage_bench.data.cells import AMOUNT, NUMBER
 
 IDENTIFIER = "an identifier"
 ADDRESS = "an address"
@@ -70,8 +70,8 @@ def _by_values(column: pd.Series) -> str | None:
     for reason, pattern in TEXTS.items():
         if sample.str.fullmatch(pattern, case=False).sum() > len(sample) / 2:
             return reason
-    if sample.str.fullmatch(NUMBER, case=False).mean() > 0.5:
-        return None  # numbers with a stray word, which is for the user to settle
+    if sample.str.fullmatch(f"{NUMBER}|{AMOUNT}", case=False).mean() > 0.5:
+        return None  # numbers with a unit or a stray word, which is for the user to settle
     if (distinct := column.nunique()) > max(20, len(column) / 2):
         return f"{IDENTIFIER} or free text: {distinct:,} distinct values"
     return None

@@ -51,9 +51,15 @@ class MixedColumns(InputError):
     def __init__(self, mixed: dict[str, Mixture]):
         name, first = next(iter(mixed.items()))
         more = f" The same goes for {', '.join(map(repr, [*mixed][1:9]))}." * (len(mixed) > 1)
+        fault = (
+            f"numbers, but also {first.word}. List it"
+            if first.likely
+            else f"numbers with a unit or unusual marks, such as {first.word}. Save them as plain "
+            "numbers, or list the column"
+        )
         super().__init__(
-            f"column {name!r} holds numbers, but also {first.word}. List it in `numbers` to read "
-            f"such cells as missing, or in `categories`, or in `drop`.{more}"
+            f"column {name!r} holds {fault} in `numbers` to read such cells as missing, or in "
+            f"`categories`, or in `drop`.{more}"
         )
         self.mixed = mixed
 

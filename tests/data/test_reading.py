@@ -72,6 +72,11 @@ SAVED = {
     "hex, exponent, minus sign": CLEAN.replace("35", "0x23")
     .replace("1200", "1.2E+3")
     .replace("-3", "\u22123"),
+    "negative in brackets": CLEAN.replace("-3.75", "(3.75)"),
+    "trailing minus": CLEAN.replace("-3.75", "3.75-"),
+    "percent": CLEAN.replace("0.5", "50%").replace("-3.75", "(375%)"),
+    "brackets, percent and commas": EUROPEAN.replace("-3,75", "(3,75)").replace("0,5", "50,0 %"),
+    "minus sign and commas": EUROPEAN.replace("-3", "\u22123"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode(), 1),
     "xz": lzma.compress(CLEAN.encode()),
@@ -109,6 +114,12 @@ def test_a_message_names_the_setting_that_settles_it(content, message, layout):
     assert values(read(content, layout)) == EXPECTED
 
 
+def test_too_few_names_are_blamed_and_not_the_rows():
+    with pytest.raises(sb.InputError, match=r"only the name 'names.txt', but the rows have 4"):
+        read(BODY, {"columns": ["names.txt"]})
+    assert values(read("1\n2\n", {"columns": ["a"]})) == {"a": [1, 2]}
+
+
 def test_an_ambiguous_mark_is_never_guessed():
     content = "size;label\n1.234;a\n7;b\n"
     with pytest.raises(sb.InputError, match=r"'1\.234' in column 'size'.*`decimal`"):
@@ -132,9 +143,22 @@ def test_an_address_is_not_a_number_with_thousands():
         ("", "is empty"),
         (gzip.compress(CLEAN.encode())[:-12], "cannot be read"),
         ('{"a": 1}\n{"a": \n', "line 2 is not valid JSON"),
+        ('// flows\n{"a": 1, "b": 2}\n', "line 1 is not valid JSON.*'// flows'"),
+        ('```json\n[\n {\n  "a": 1\n }\n]\n```\n', "line 1 is not valid JSON.*'```json'"),
         (",".join(f"c{i}" for i in range(10_001)), "10,001 columns; the limit is 10,000"),
     ],
-    ids=["ragged", "quote", "header", "no rows", "empty", "cut off", "json", "wide"],
+    ids=[
+        "ragged",
+        "quote",
+        "header",
+        "no rows",
+        "empty",
+        "cut off",
+        "json",
+        "comment",
+        "fence",
+        "wide",
+    ],
 )
 def test_a_damaged_file_is_refused_by_place_and_cause(content, message):
     with pytest.raises(sb.InputError, match=message):
@@ -151,7 +175,7 @@ def test_no_row_is_lost_and_no_late_number_is_rounded():
 
 def test_a_word_among_numbers_is_reported():
     content = "a,b\n1,x\n2,x\nexcel,y\n"
-    assert read(content).mixed == {"a": ("'excel' in data row 3", True)}
+    assert read(content).mixed == {"a": ("'excel' in data row 3", "numbers")}
     sheet = read(content, numbers=["A"])
     np.testing.assert_equal(sheet.frame["A"].tolist(), [1, 2, np.nan])
     assert "'excel' in data row 3" in sheet.notes[0]

@@ -88,10 +88,57 @@ def test_leaks_are_found_by_their_names():
 
 
 def test_a_word_among_numbers_has_to_be_settled(load, flows):
-    flows["bytes"] = flows["bytes"].astype(object).mask(flows.index == 6, "12 kB")
-    with pytest.raises(sb.InputError, match=r"'12 kB' in data row 7. List it in `numbers`"):
+    flows["bytes"] = flows["bytes"].astype(object).mask(flows.index == 6, "many")
+    with pytest.raises(sb.InputError, match=r"'many' in data row 7. List it in `numbers`"):
         load(flows)
     assert load(flows, numbers=["bytes"]).table.frame["bytes"].isna().sum() == 1
+
+
+@pytest.mark.parametrize("form", ["{} ms", "{}kB", "${}", "1.{} M", "{},5 s"])
+def test_numbers_with_a_unit_are_neither_a_category_nor_dropped(load, flows, form):
+    for column in (flows["bytes"], flows["bytes"] % 3):
+        with pytest.raises(sb.InputError, match="'size' holds numbers with a unit"):
+            load(flows.assign(size=column.map(form.format)))
+
+
+@pytest.mark.parametrize("values", [["3G", "4G"], ["200 OK", "404 Not Found"], ["2xx", "4xx"]])
+def test_codes_that_begin_with_a_digit_are_a_category(load, flows, values):
+    assert list(load(flows.assign(code=values * (N // 2))).table.frame["code"][:2]) == values
+
+
+def test_a_category_spelt_twice_is_pointed_out(load, flows):
+    flows.loc[0, "proto"] = "TCP"
+    note = "Column 'proto': 'TCP' and 'tcp' are read as different values."
+    assert note in load(flows).table.notes
+
+
+@pytest.mark.parametrize("spelling", ["\uff33\uff43\uff41\uff4e", "scan.", "Scan\u200b"])
+def test_a_label_spelt_twice_is_one_class(load, flows, spelling):
+    flows["kind"] = flows["label"]
+    clean = load(flows)
+    flows.loc[(flows["label"] == "Scan").argmax(), ["label", "kind"]] = spelling
+    messy = load(flows, attack_type="kind")
+    assert messy.y.tolist() == clean.y.tolist()
+    assert list(messy.table.frame["kind"].cat.categories) == clean.classes
+
+
+@pytest.mark.parametrize(
+    ("name", "benign"),
+    [
+        ("attack", "0"),
+        ("is_benign", "1"),
+        ("Normal", "1"),
+        ("abnormal", None),
+        ("not_benign", None),
+    ],
+)
+def test_which_of_0_and_1_is_benign_is_never_guessed_from_part_of_a_name(name, benign):
+    assert sb.find_benign(pd.Series(["0", "1"], name=name, dtype="category")) == benign
+
+
+def test_a_misspelt_keep_is_refused_in_a_zeek_like_table(load, flows):
+    with pytest.raises(sb.InputError, match=r"keep.*'byts'. Did you mean 'bytes'"):
+        load(flows.assign(ts=1.0), keep=["byts"])
 
 
 def test_labels_are_joined_on_a_key(load, flows, tmp_path):
@@ -100,7 +147,7 @@ def test_labels_are_joined_on_a_key(load, flows, tmp_path):
     attacks[["label", "uid"]][::-1].to_csv(tmp_path / "labels.csv", index=False)
     settings = {"labels": tmp_path / "labels.csv", "key": "uid"}
     with pytest.raises(
-        sb.InputError, match=f"{N - len(attacks)} rows have no 'label'.*`unlabelled`"
+        sb.InputError, match=f"has no 'label', nor have {N - len(attacks) - 1} more.*`unlabelled`"
     ):
         load(flows.drop(columns="label"), **settings)
     joined = load(flows.drop(columns="label"), **settings, unlabelled="Benign")

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import glob
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
 
 import sage_bench as sb
 from sage_builtin.datasets.constraints.meters import Given, constraints_for
-from sage_builtin.datasets.joining import join_labels, latest
+from sage_builtin.datasets.labels import join_labels, tidy_labels
+from sage_builtin.datasets.official import Target
+from sage_builtin.datasets.times import latest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +27,7 @@ class OwnTable(sb.Dataset, sb.Layout):
     """The column that holds each row's class."""
     benign: str | int | None = None
     """The harmless class. By default the one called benign or normal, or 0 of 0 and 1."""
-    target: Literal["two-class", "many-class"] = "many-class"
+    target: Target = "many-class"
     """Keep the label's classes, or merge all but the benign one into `attack`."""
     attack_type: str | None = None
     """A column with a finer label, to break scores down by. Never a feature."""
@@ -86,8 +88,9 @@ class OwnTable(sb.Dataset, sb.Layout):
             hits = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
             files = [file for hit in hits for file in sb.list_folder(hit) or [hit]]
             if not files or any(file.is_dir() for file in files):
-                hint = sb.nearest_choice(path.name, (p.name for p in path.parent.glob("*")))
-                raise sb.InputError(f"{setting}: there is no file {path}. {hint}")
+                beside = [p.name for p in path.parent.glob("*")]
+                hint = f" {sb.nearest_choice(path.name, beside)}" if beside else ""
+                raise sb.InputError(f"{setting}: there is no file {path}.{hint}")
             found += files
         taken = [*self._paths("test"), *self._paths("labels")] if setting == "path" else []
         paths = {p.resolve(): p for p in found if p.resolve() not in map(Path.resolve, taken)}
@@ -139,7 +142,9 @@ class OwnTable(sb.Dataset, sb.Layout):
             )
             notes += other.notes + join_labels(frame, other.frame, self.key)
             files += [name for name, _ in other.files]
-        notes += self._tidy_labels(sheet)
+        notes += tidy_labels(sheet, self.label, self.unlabelled)
+        if self.attack_type:
+            frame[self.attack_type] = sb.tidy_classes(frame[self.attack_type])
         benign = sb.find_benign(
             frame[self.label], None if self.benign is None else str(self.benign)
         )
@@ -154,6 +159,7 @@ class OwnTable(sb.Dataset, sb.Layout):
             raise sb.InputError(f"every column is dropped: {reasons}. Spare some with `keep`.")
         if words := list(features.select_dtypes("category")):
             notes.append(f"Read as categories: {', '.join(words)}. Other features are numbers.")
+            notes += [note for name in words for note in _lookalikes(frame[name])]
         held = None
         if test:
             held = np.arange(len(frame)) >= sum(rows for _, rows in sheet.files[: len(learn)])
@@ -181,29 +187,24 @@ class OwnTable(sb.Dataset, sb.Layout):
             unfold=[sb.find_column(name, frame, "unfold") for name in self.unfold],
         )
 
-    def _tidy_labels(self, sheet: sb.Sheet) -> list[str]:
-        read = sheet.frame[self.label]
-        sheet.frame[self.label] = tidied = sb.tidy_classes(read, unlabelled=self.unlabelled)
-        if (missing := tidied.isna()).any():
-            raise sb.InputError(
-                f"{missing.sum():,} rows have no {self.label!r}, first "
-                f"{sheet.place(int(missing.argmax()))}. Label or delete them, or give their class "
-                "as `unlabelled`."
-            )
-        notes = []
-        if respelt := sorted(set(read.cat.categories) - set(tidied.cat.categories)):
-            notes.append(f"Read as other spellings of a class: {', '.join(map(repr, respelt))}.")
-        if read.hasnans:
-            notes.append(f"{read.isna().sum():,} rows with no label are {self.unlabelled!r}.")
-        return notes
-
     def _dropped(self, frame: pd.DataFrame, benign: str | None) -> dict[str, str]:
         found = sb.find_leaks(frame, self.label, benign)
-        dropped = {n: why for n, why in found.items() if self.auto_drop and n not in self.keep}
+        kept = {sb.find_column(name, frame, "keep") for name in self.keep}
+        dropped = {n: why for n, why in found.items() if self.auto_drop and n not in kept}
         for name in self.drop:
             if (name := sb.find_column(name, frame, "drop")) == self.label:
                 raise sb.InputError(f"drop: {name!r} is the label, which is never a feature.")
             dropped[name] = found.get(name, "the suite drops it")
         roles = {self.key: "the labels' key", self.time: "a clock", self.group: "the split's group"}
-        dropped |= {name: why for name, why in roles.items() if name and name not in self.keep}
+        dropped |= {name: why for name, why in roles.items() if name and name not in kept}
         return {name: dropped[name] for name in frame if name in dropped}
+
+
+def _lookalikes(column: pd.Series) -> list[str]:
+    """A note on values that may be one, spelt twice. They stay apart, as Zeek's `history` needs."""
+    values = column.cat.categories
+    plain = values.str.normalize("NFKC").str.casefold().str.removesuffix(".")
+    if plain.is_unique:
+        return []
+    first, second = values[plain == plain[plain.duplicated()][0]][:2]
+    return [f"Column {column.name!r}: {first!r} and {second!r} are read as different values."]

@@ -15,7 +15,7 @@ class Source(NamedTuple):
     """The input is 1 where the column has this value, as pandas' `get_dummies` makes them."""
 
 
-def find(name: str, columns: Iterable[str]) -> Source:
+def find(name: str, columns: Sequence[str]) -> Source:
     """The column behind an input. ONNX writes `_` for whatever is no letter or digit."""
     plain = {re.sub(r"\W", "_", column): column for column in columns}
     if found := sb.match_names([name], columns):

@@ -1,4 +1,4 @@
-"""For `table`: labels from a second file, and test rows by time."""
+"""For `table`: the latest rows, to test on."""
 
 from __future__ import annotations
 
@@ -10,22 +10,6 @@ import sage_bench as sb
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
-
-
-def join_labels(frame: pd.DataFrame, labels: pd.DataFrame, key: str) -> list[str]:
-    """Add the columns of `labels` to `frame`, whose rows stay as they are. Gives notes."""
-    for name in labels.columns.drop(key):
-        labels[name] = sb.tidy_classes(labels[name])
-    labels = labels.dropna(subset=key).drop_duplicates()
-    if (twice := labels[key].duplicated()).any():
-        raise sb.InputError(f"labels: {key} {labels[key][twice].iloc[0]!r} has two labels.")
-    used = labels[key].isin(frame[key].cat.categories)
-    if not used.any():
-        raise sb.InputError(f"labels: no value of {key!r} is in both files. Is `key` right?")
-    found = labels.set_index(labels[key].astype(str)).reindex(frame[key].astype(object))
-    for name in labels.columns.drop(key):
-        frame[name] = found[name].array
-    return [] if used.all() else [f"{(~used).sum():,} labels belong to no row."]
 
 
 def latest(times: pd.Series, share: float, form: str | None) -> np.ndarray:
