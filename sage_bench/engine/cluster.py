@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import pickle
 import warnings
 from collections.abc import Iterator
@@ -36,6 +37,8 @@ class Cluster(Workers):
             from distributed import Client
         except ImportError as error:
             raise InputError("--scheduler needs Dask: pip install distributed") from error
+        # It would log a traceback for each fault that is raised here as one message.
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         try:
             self.client = Client(address, set_as_default=False, timeout=10)
             self.client.wait_for_workers(1, timeout=PATIENCE)

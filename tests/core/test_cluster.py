@@ -1,5 +1,6 @@
 """A real scheduler and two workers on loopback, which share no folder with the client."""
 
+import logging
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -66,9 +67,10 @@ def test_records_equal_a_serial_runs_though_a_worker_is_killed(suite, scheduler,
 
 @pytest.mark.parametrize("where", ["worker", "client"])
 def test_a_lost_scheduler_is_one_message_and_the_run_resumes(
-    cli, suite, reference, plugin, tmp_path, where
+    cli, suite, reference, plugin, tmp_path, caplog, monkeypatch, where
 ):
     """It goes while the client waits for a worker, or runs a step that reads a file itself."""
+    monkeypatch.setattr(logging.getLogger("distributed"), "handlers", [caplog.handler])
     with cluster(tmp_path, workers=1) as (address, process):
         fatal = plugin(
             f"""
@@ -84,6 +86,7 @@ def test_a_lost_scheduler_is_one_message_and_the_run_resumes(
             )
         done = cli("run", suite, "--add", "mine", "--plugin", fatal, "--scheduler", address)
     assert done.status == 1
+    assert not [record for record in caplog.records if record.exc_info]
     assert done.err == "error: The scheduler stopped. Run the same command again to resume.\n"
     results = sb.run(suite, add=["mine"], plugins=[fatal])
     assert [record for record in results.records if record.system != "mine"] == reference.records
