@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from sage_bench.data.space import Space
     from sage_bench.rows import Rows
 
+SLICE = 2048
+"""How many rows are held to their boxes at a time. Boxes for all would triple the memory."""
+
 
 class Box(NamedTuple):
     """The least and the most that each cell of some rows may become."""
@@ -75,10 +78,8 @@ class Threat:
     def box(self, x: Tensor) -> Box:
         """Where each row may go. A row outside the range is still inside its own box."""
         reach = torch.where(self.mutable, self.eps, 0.0).to(x.dtype)
-        return Box(
-            (x - reach).clamp_(min=self.lower).clamp_(max=x),
-            (x + reach).clamp_(max=self.upper).clamp_(min=x),
-        )
+        # Where its two limits cross, clamp gives the second.
+        return Box((x - reach).clamp_(self.lower, x), self.upper.clamp(x, x + reach))
 
     def project(self, x_adv: Tensor, x: Tensor) -> Tensor:
         """The allowed rows nearest to `x_adv`."""
@@ -88,15 +89,17 @@ class Threat:
 def attack(method: Attack, detector: nn.Module, x: Tensor, y: Tensor, threat: Threat) -> Tensor:
     """Run one attack on one detector, and hold what it proposes to the threat."""
     name = type(method).__name__
-    box = threat.box(x)
-    proposed = method.perturb(detector.eval(), x.clone(), y.clone(), threat)
+    lent = {limit: getattr(threat, limit).clone() for limit in ("lower", "upper", "mutable")}
+    proposed = method.perturb(detector.eval(), x.clone(), y.clone(), replace(threat, **lent))
     if not isinstance(proposed, Tensor) or proposed.shape != x.shape:
         raise MethodError(f"{name}.perturb must give a tensor of shape {tuple(x.shape)}.")
-    held = box.clamp(proposed.detach().to(x))
-    if not held.sum(dtype=torch.float64).isfinite():
-        raise MethodError(f"{name}.perturb gave rows with NaN or infinite values.")
+    proposed, held = proposed.detach().to(x), torch.empty_like(x)
+    for clean, moved, part in zip(*(t.split(SLICE) for t in (x, proposed, held)), strict=True):
+        torch.clamp(moved, *threat.box(clean.detach()), out=part)
+        if not part.sum(dtype=torch.float64).isfinite():
+            raise MethodError(f"{name}.perturb gave rows with NaN or infinite values.")
     for group in threat.space.groups.values() if threat.space and method.swaps else ():
-        given = proposed.detach()[:, group].to(x)
+        given = proposed[:, group]
         one_hot = ((given == 0) | (given == 1)).all(1) & (given.sum(1) == 1)
         swapped = one_hot & threat.mutable[group].all()
         held[swapped, group] = given[swapped]

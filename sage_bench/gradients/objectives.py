@@ -59,12 +59,11 @@ class Margin(Aim):
     def marks(self, z: Tensor) -> tuple[Tensor, Tensor | None]:
         """The true classes one-hot, and the margin's gradient where `z` has no say in it."""
         if self._marks is None or self._marks[0].shape != z.shape:
-            classes = torch.arange(len(z), device=z.device)[:, None]
-            true = (classes == self.y).to(z.dtype)
+            true = _one_hot(self.y, z)
             if self.target is not None:
-                self._marks = true, (classes == self.target).to(z.dtype) - true
+                self._marks = true, _one_hot(self.target, z).sub_(true)
             else:
-                self._marks = true, 1 - 2 * true if len(z) == 2 else None
+                self._marks = true, true.flip(0).sub_(true) if len(z) == 2 else None
         return self._marks
 
     def true(self, z: Tensor) -> Tensor:
@@ -76,6 +75,8 @@ class Margin(Aim):
     def level(self, z: Tensor) -> Tensor:
         if self.target is not None:
             return z.gather(0, self.target[None])[0] - self.true(z)
+        if z.shape[0] == 2:
+            return (z * self.way(z)).sum(0)
         return self.wrong(z).amax(0) - self.true(z)
 
     def gradient(self, z: Tensor) -> Tensor:
@@ -92,7 +93,7 @@ class CrossEntropy(Margin):
 
     def level(self, z: Tensor) -> Tensor:
         if z.shape[0] == 2:
-            return (z * self.way(z)).sum(0)
+            return super().level(z)
         return self.wrong(z).logsumexp(0) - self.true(z)
 
     def loss(self, level: Tensor) -> Tensor:
@@ -151,6 +152,10 @@ class Custom(Aim):
 
     def gradient(self, z: Tensor) -> Tensor:
         return trace(self.value, z)[1](torch.ones_like(z[0]))
+
+
+def _one_hot(classes: Tensor, z: Tensor) -> Tensor:
+    return z.new_zeros(z.shape).scatter_(0, classes[None], 1.0)
 
 
 def trace(
