@@ -3,14 +3,18 @@
 The problem is one that all three state without an adapter, so no peer pays for a bridge. As in the
 SAGE paper, standardised rows are clipped to [-5, 5] and every column may move. That range is mapped
 to [0, 1], and the map back is folded into the net's first layer.
+
+"Products alone" is the ratio that we would reach if all but our matrix products took no time.
 """
 
 import copy
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torchattacks as ta
 from art.attacks import evasion as art
@@ -27,8 +31,8 @@ GRID = ("fgsm", "bim", "pgd", "apgd", "deepfool", "sini-fgsm", "vni-fgsm")
 SHORT = {name: {"steps": 10} for name in ("pgd", "apgd", "zoo")} | {"vni-fgsm": {"samples": 5}}
 """The peers' own defaults, which the repeats use to save time."""
 BATCHES = (256, 1024, 4096, 16_384)
-PATIENCE = 3.0
-"""A peer's batch stops growing once the next one would take more seconds than this."""
+PATIENCE = 2.0
+"""A peer is given no more rows, in a batch or in all, than it can attack in about these seconds."""
 
 Peer = Callable[[Tensor, Tensor], Tensor]
 
@@ -53,10 +57,31 @@ class Case:
         return wrong.float().mean().item()
 
 
-class Run(NamedTuple):
+class Choice(NamedTuple):
+    """A peer at one batch size."""
+
     seconds: float
     """For one row."""
-    rows: Tensor
+    library: str
+    batch: int
+
+
+class Result(NamedTuple):
+    ours: float
+    peer: float
+    """Seconds for one row."""
+    products: float
+    """The part of our seconds that matrix products take."""
+    our_success: float
+    peer_success: float
+
+    def cells(self) -> list[str]:
+        speeds = [f"{1 / seconds:,.0f}" for seconds in (self.ours, self.peer)]
+        ratios = [f"{self.peer / seconds:.1f}x" for seconds in (self.ours, self.products)]
+        return [*speeds, *ratios, f"{self.our_success:.1%}", f"{self.peer_success:.1%}"]
+
+
+COLUMNS = ["Our rows/s", "Its rows/s", "Ratio", "Products alone", "Our success", "Its success"]
 
 
 def case(title: str, rows: int, many_classes: bool = False, **model: object) -> Case:
@@ -118,104 +143,72 @@ def peers(name: str, case: Case, batch: int) -> dict[str, Peer]:
     }
 
 
-def time_ours(name: str, case: Case) -> Run:
-    method, threat = case.method(name), sb.Threat.around(case.x, case.eps, 0, 1)
-    seconds, rows = common.timed(lambda: method.perturb(case.net, case.x, case.y, threat), 0.3)
-    return Run(seconds / len(rows), rows)
-
-
-def time_peer(name: str, case: Case, library: str, batch: int) -> Run:
-    """One batch. A peer takes batch after batch, so more rows cost it the same for each."""
-    attack, x, y = peers(name, case, batch)[library], case.x[:batch], case.y[:batch]
-    seconds, rows = common.timed(lambda: attack(x, y), 0.15)
-    return Run(seconds / len(rows), rows.detach())
-
-
-def fastest_peer(name: str, case: Case) -> tuple[str, Run]:
+def fastest_peer(name: str, case: Case) -> Choice:
     """The faster library, at its best batch size."""
-    runs = []
+    choices = []
     for library in peers(name, case, 1):
         for batch in [32] if name == "zoo" else BATCHES:
-            runs.append((library, run := time_peer(name, case, library, batch)))
-            if batch >= len(case.x) or 4 * batch * run.seconds > PATIENCE:
+            attack, x, y = peers(name, case, batch)[library], case.x[:batch], case.y[:batch]
+            seconds = common.timed(partial(attack, x, y), 0.15)[0]
+            choices.append(Choice(seconds / len(x), library, len(x)))
+            if batch >= len(case.x) or 4 * seconds > PATIENCE:
                 break
-    return min(runs, key=lambda pair: pair[1].seconds)
+    return min(choices)
 
 
-def compare(case: Case, names: tuple[str, ...] = (*GRID, "zoo")) -> dict[str, tuple[str, int]]:
-    """Show one table. Gives the best library and batch size for each attack."""
-    lines, best = [], {}
-    for name in names:
-        ours, (library, peer) = time_ours(name, case), fastest_peer(name, case)
-        best[name] = library, batch = library, len(peer.rows)
-        rates = (f"{case.success(rows):.1%}" for rows in (ours.rows[:batch], peer.rows))
-        speeds = (f"{1 / run.seconds:,.0f}" for run in (ours, peer))
-        ratio = f"{peer.seconds / ours.seconds:.1f}x"
-        lines.append([name, library, f"{batch:,}", *speeds, ratio, *rates])
-    columns = ["Attack", "Faster peer", "Its batch", "Our rows/s", "Its rows/s", "Ratio"]
+def measure(name: str, case: Case, choice: Choice) -> Result:
+    """We take all rows. The peer takes batch after batch, and success is compared on its rows."""
+    method, threat = case.method(name), sb.Threat.around(case.x, case.eps, 0, 1)
+    attack = peers(name, case, choice.batch)[choice.library]
+    batches = list(zip(case.x.split(choice.batch), case.y.split(choice.batch), strict=True))
+    batches = batches[: max(int(PATIENCE / choice.seconds / choice.batch), 1)]
+
+    def ours(rows: int | None = None) -> Tensor:
+        return method.perturb(case.net, case.x[:rows], case.y[:rows], threat)
+
+    def theirs() -> Tensor:
+        parts = [attack(x, y).detach() for x, y in batches]
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+    (own, found), (peer, given) = common.race([ours, theirs], 0.6)
+    own, peer = own / len(found), peer / len(given)
+    products = own * common.product_share(partial(ours, 4096))
+    return Result(own, peer, products, case.success(found[: len(given)]), case.success(given))
+
+
+def compare(case: Case, names: tuple[str, ...] = (*GRID, "zoo")) -> dict[str, Choice]:
+    """Show one table. Gives the fastest peer of each attack."""
+    best = {name: fastest_peer(name, case) for name in names}
+    lines = [
+        [name, choice.library, f"{choice.batch:,}", *measure(name, case, choice).cells()]
+        for name, choice in best.items()
+    ]
     steps = "the peers' default steps" if case.short else "our default steps"
-    note = (
-        f"Epsilon 0.1, {steps}. We take "
-        f"{len(case.x):,} rows. A peer is timed on one batch, where success is compared."
-    )
-    common.show(case.title, [*columns, "Our success", "Its success"], lines, note)
+    note = f"Epsilon 0.1, {steps}, {len(case.x):,} rows."
+    common.show(case.title, ["Attack", "Faster peer", "Its batch", *COLUMNS], lines, note)
     return best
 
 
-def grid(case: Case, best: dict[str, tuple[str, int]]) -> None:
-    totals, lines = torch.zeros(len(GRID), 4), []
-    for total, name in zip(totals, GRID, strict=True):
-        for eps in EPSILONS:
-            cell = replace(case, eps=eps / SPAN)
-            ours, peer = time_ours(name, cell), time_peer(name, cell, *best[name])
-            rates = [cell.success(rows) for rows in (ours.rows[: len(peer.rows)], peer.rows)]
-            total += torch.tensor([ours.seconds, peer.seconds, *rates])
-    for name, part in [*zip(GRID, totals[:, None], strict=True), ("all", totals)]:
-        ours, peer = part[:, :2].sum(0) * len(case.x)
-        rates = [f"{rate / len(EPSILONS):.1%}" for rate in part[:, 2:].mean(0)]
-        lines.append([name, f"{ours:.2f}", f"{peer:.2f}", f"{peer / ours:.1f}x", *rates])
-    common.show(
-        "The attack grid",
-        ["Attack", "Our seconds", "Fastest peer's", "Ratio", "Our success", "Its success"],
-        lines,
-        f"Epsilons {EPSILONS} on {len(case.x):,} rows; a peer's time is scaled from one batch.",
-    )
-
-
-def products(net: nn.Sequential, rows: int = 2000) -> float:
-    """The seconds, for one row, of the matrix products alone that one gradient needs."""
-    weights = [layer.weight.detach() for layer in net[::2]]
-    weights += [weight.T for weight in reversed(weights)]
-    work = [(w, torch.rand(w.shape[1], rows), torch.empty(len(w), rows)) for w in weights]
-    return common.timed(lambda: [torch.mm(w, x, out=out) for w, x, out in work])[0] / rows
-
-
-def profile(cases: list[Case]) -> None:
-    """Where one thread's time goes. No attack can be faster than its matrix products."""
-    lines, threads = [], torch.get_num_threads()
-    torch.set_num_threads(1)
-    for one in cases:
-        floor, one = products(one.net), replace(one, x=one.x[:4096], y=one.y[:4096])
-        for name, gradients in (("fgsm", 1), ("pgd", 10)):
-            ours, peer = time_ours(name, one), time_peer(name, one, "torchattacks", 4096)
-            times = (gradients * floor, ours.seconds, peer.seconds)
-            figures = [f"{1e6 * seconds:.2f}" for seconds in times]
-            lines.append([one.title, name, *figures, f"{peer.seconds / times[0]:.1f}x"])
-    columns = ["Case", "Attack", "Products alone", "Ours", "torchattacks", "Highest possible ratio"]
-    common.show("Profile", columns, lines, "Microseconds a row.")
-    torch.set_num_threads(threads)
+def grid(case: Case, best: dict[str, Choice]) -> None:
+    cells = [replace(case, eps=eps / SPAN) for eps in EPSILONS]
+    found = np.array([[measure(name, cell, best[name]) for cell in cells] for name in GRID])
+    means = [*found.mean(1), found.mean((0, 1))]
+    lines = [
+        [name, *Result(*mean).cells()] for name, mean in zip((*GRID, "all"), means, strict=True)
+    ]
+    ours, peer = found[..., :2].sum((0, 1)) * len(case.x)
+    note = f"Epsilons {EPSILONS} on {len(case.x):,} rows: {ours:.1f} s against {peer:.1f} s."
+    common.show("The attack grid", ["Attack", *COLUMNS], lines, note)
 
 
 def main() -> None:
     logging.getLogger("art").setLevel(logging.ERROR)
     paper = case("The paper's net on UNSW-NB15", 16_384)
-    wide = case("A wide net, 512-256-128", 2048, hidden=[512, 256, 128], epochs=2)
     full = replace(paper, short=False)
     grid(full, compare(full))
-    compare(wide)
+    compare(case("A wide net, 512-256-128", 2048, hidden=[512, 256, 128], epochs=2))
     compare(case("Ten classes", 16_384, many_classes=True))
     compare(replace(paper, title="100 rows", x=paper.x[:100], y=paper.y[:100]))
     again = torch.arange(1_000_000) % len(paper.x)
     million = Case("1,000,000 rows, by repetition", paper.net, paper.x[again], paper.y[again])
     compare(million, GRID)
-    profile([paper, wide])

@@ -63,6 +63,28 @@ def timed(work: Callable[[], T], seconds: float = 0.5, repeats: int = 20) -> tup
     return min(times), result
 
 
+def race(works: Sequence[Callable[[], T]], seconds: float) -> list[tuple[float, T]]:
+    """`timed` for each work, in three turns, so that the machine's slow spells hit all alike."""
+    turns = [[timed(work, seconds / 3) for work in works] for _ in range(3)]
+    return [min(runs, key=lambda run: run[0]) for runs in zip(*turns, strict=True)]
+
+
+def product_share(work: Callable[[], object]) -> float:
+    """The share of one thread's time that `work` spends in matrix products."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    products = []
+    for _ in range(2):
+        seed()
+        with torch.profiler.profile() as profile:
+            work()
+        events = (e for e in profile.key_averages() if e.key in ("aten::mm", "aten::addmm"))
+        products.append(sum(event.self_cpu_time_total for event in events) / 1e6)
+    seconds = race([work], 0.3)[0][0]
+    torch.set_num_threads(threads)
+    return min(products) / seconds
+
+
 def show(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]], note: str = "") -> None:
     """Print a Markdown table, with the hardware that it was measured on."""
     table = Table(*columns, box=box.MARKDOWN)

@@ -11,6 +11,7 @@ import io
 import logging
 from collections.abc import Callable
 from contextlib import redirect_stderr
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -124,19 +125,23 @@ def main(device: str = "cpu") -> None:
     for case in CASES:
         task, test = unit_task(case, device)
         for method in ("pgd-at", "trades"):
-            runs = [common.timed(partial(train, method, task), 2, 5) for train in trainers.values()]
-            own = runs[0][0]
+            works = [partial(train, method, task) for train in trainers.values()]
+            runs = common.race(works, 2)
+            own, short = runs[0][0], replace(task, train=task.train[: 8 * BATCH])
+            share = common.product_share(partial(ours, method, short)) if device == "cpu" else None
             rows.append(
                 [
                     case,
                     method,
                     f"{EPOCHS * len(task.train) / own:,.0f}",
                     *(f"{seconds / own:.1f}x" for seconds, _ in runs[1:]),
+                    f"{share:.0%}" if share else "",
                     " / ".join(f"{100 * robust_accuracy(net, task, test):.1f}" for _, net in runs),
                 ]
             )
     peers = [f"Over {name}" for name in list(trainers)[1:]]
-    columns = ["Case", "Method", "Our rows/s", *peers, f"Robust % ({' / '.join(trainers)})"]
+    robust = f"Robust % ({' / '.join(trainers)})"
+    columns = ["Case", "Method", "Our rows/s", *peers, "Our time in products", robust]
     place = "the CPU" if device == "cpu" else torch.cuda.get_device_name(device)
     note = f"{EPOCHS} epochs on {place}, batches of {BATCH}, {STEPS} steps at epsilon {EPS}."
     common.show("Adversarial training", columns, rows, note)
