@@ -32,8 +32,9 @@ def nearest_choice(name: str, choices: Iterable[str]) -> str:
         return f"Did you mean {valid[close[0]]!r}?"
     if not valid:
         return "There is none to choose from."
-    names = sorted(valid.values())
-    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else '.'}"
+    names = list(valid.values())
+    shown = sorted(names) if len(names) <= 30 else [*names[:15], "...", *names[-15:]]
+    return f"Choose from: {', '.join(shown)}."
 
 
 def require(name: str, valid: Iterable[str], message: str) -> None:

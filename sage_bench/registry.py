@@ -20,12 +20,16 @@ from sage_bench.plugin_files import PluginFile
 HOOKS = [f"sage_{kind}" for kind in KINDS]
 
 
-def kind_named(word: str) -> str:
-    """The kind that a user's word names, in the singular or the plural."""
+def kind_named(word: str, others: Iterable[str] = ()) -> str:
+    """The kind that a user's word names, in the singular or the plural.
+
+    `others` are the words that would have been valid too.
+    """
     for kind, base in KINDS.items():
         if word.lower() in (kind, base.__name__.lower()):
             return kind
-    raise InputError(f"There is no kind of method {word!r}. {nearest_choice(word, KINDS)}")
+    hint = nearest_choice(word, [*KINDS, *others])
+    raise InputError(f"There is no {'method or ' * bool(others)}kind of method {word!r}. {hint}")
 
 
 @dataclass(frozen=True)

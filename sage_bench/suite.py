@@ -138,7 +138,8 @@ def _read(
         try:
             own = tomli.loads(path.read_text(encoding="utf-8-sig"))
         except (ValueError, RecursionError, OSError) as error:
-            raise InputError(f"{source} is not a TOML file in UTF-8: {error}") from error
+            hint = "" if path.suffix == ".toml" else ". `sage-bench init` writes one for a table."
+            raise InputError(f"{source} is not a TOML file in UTF-8: {error}{hint}") from error
         folder = path.parent
     values: dict[str, Any] = {}
     origins: dict[str, Path] = {}

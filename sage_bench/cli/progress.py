@@ -81,7 +81,7 @@ def show_plan(run: Run, jobs: int, console: Console) -> None:
         )
     seeds, tracks = ", ".join(map(str, run.suite.seeds)), ", ".join(run.plan.tracks)
     console.print(f"{run.suite.name}: seeds {seeds}; tracks {tracks}; on {run.plan.device}", table)
-    estimate = timedelta(seconds=round(seconds / jobs))
+    estimate = timedelta(seconds=max(round(seconds / jobs), bool(missing)))
     console.print(f"{len(missing)} steps to run, in very roughly {estimate} with --jobs {jobs}.")
 
 

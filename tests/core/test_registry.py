@@ -6,6 +6,13 @@ import pytest
 import sage_bench as sb
 
 
+def test_list_explains_one_method(cli):
+    out = cli("list", "cafa").out
+    assert "IEEE S&P 2024" in out
+    assert "steps=30 The most steps in one run of TabPGD." in " ".join(out.split())
+    assert "Did you mean 'cafa'?" in cli("list", "kafa").err
+
+
 def test_list_shows_package_summary_and_defaults(cli, plugin):
     out = cli("list", "defense", "--plugin", plugin()).out
     assert all(word in out for word in ["trades", "sage-bench", "beta=6", "mine.py", "width=0.1"])
