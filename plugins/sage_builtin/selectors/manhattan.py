@@ -1,7 +1,8 @@
-"""Exact nearest rows in Manhattan distance.
+"""Exact nearest rows in Manhattan distance, from a tree of bounding boxes.
 
-The known rows are cut into cells of neighbours. The distance to a cell's bounding box is at most
-that to any row in it, so a search opens only the few cells whose box is near enough.
+The distance to a box is at most that to any row in it, so a search opens only the near ones. Boxes
+are cut at a mean, not a median: traffic has heavy tails and many equal values, and a box that keeps
+a few far rows is near to everything.
 """
 
 from __future__ import annotations
@@ -11,69 +12,92 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 
-from sage_builtin.strategies.spread import cells
+from sage_builtin.selectors.routers import first_twins
 
-WIDTH = 64  # rows in a cell, which the processor compares with a query side by side
-BLOCK = 256  # queries that share each reading of a cell
-compiled = numba.njit(nogil=True, cache=True, fastmath={"nnan", "nsz"})
+LEAF = 32  # the most rows in a box that is not cut
+BLOCK = 256  # queries that a thread takes at a time
 
 
 class Index:
     """Float32 rows, arranged for searching."""
 
     def __init__(self, x: np.ndarray):
-        distinct = np.unique(x, axis=0, return_index=True)[1]
-        self._rows = np.stack([np.resize(cell, WIDTH) for cell in cells(x, distinct, WIDTH)])
-        self._values = x[self._rows].transpose(0, 2, 1).copy()
-        self._lower, self._upper = self._values.min(2), self._values.max(2)
+        self.rows = np.flatnonzero(first_twins(x) == np.arange(len(x)))
+        """The index of each distinct row. A box holds a stretch of them."""
+        self._boxes = _cut(x, self.rows)
+        self.values = x[self.rows]
+        self._edges = np.empty((2, len(self._boxes), x.shape[1]), np.float32)
+        for box, (start, end, half) in reversed(list(enumerate(self._boxes))):
+            inside = self._edges[:, half : half + 2] if half else self.values[None, start:end]
+            self._edges[:, box] = inside.min((0, 1)), inside.max((0, 1))
 
     def nearest(self, queries: np.ndarray, threads: int = 1) -> np.ndarray:
         """The index of each query's nearest row; of several, the lowest."""
+        low, high = self._edges
 
         def search(block: np.ndarray) -> np.ndarray:
-            bounds = _to_boxes(block.T.copy(), self._lower, self._upper)
-            return _search(block.copy(), bounds, bounds.min(0), self._values, self._rows)
+            return _search(block.copy(), self._boxes, low, high, self.values, self.rows)
 
         blocks = np.split(queries, range(BLOCK, len(queries), BLOCK))
         with ThreadPoolExecutor(threads) as pool:  # starting a thread takes longer than one row
             return np.concatenate(list((pool.map if len(blocks) > 1 else map)(search, blocks)))
 
 
-@compiled
-def _to_boxes(columns: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """`(cells, queries)`, added in `_search`'s order so that rounding lifts no bound too high."""
-    bounds = np.zeros((len(lower), columns.shape[1]), np.float32)
-    for cell in range(len(lower)):
-        for column in range(len(columns)):
-            low, high = lower[cell, column], upper[cell, column]
-            for i in range(columns.shape[1]):
-                bounds[cell, i] += abs(min(max(columns[column, i], low), high) - columns[column, i])
-    return bounds
+def _cut(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Reorder `rows`, and give each box's start, its end, and the first of its halves or else 0."""
+    boxes = [[0, len(rows), 0]]
+    for box in boxes:
+        start, end, _ = box
+        if len(inside := rows[start:end]) > LEAF:
+            sample = x[inside[:: len(inside) // 128 + 1]]
+            centre = sample.mean(0)
+            column = abs(sample - centre).sum(0).argmax()
+            above = x[inside, column] > centre[column]
+            inside[:] = inside[above.argsort(kind="stable")]
+            middle = end - (above.sum() % len(inside) or len(inside) // 2)
+            box[2] = len(boxes)
+            boxes += [[start, middle, 0], [middle, end, 0]]
+    return np.array(boxes)
 
 
-@compiled
+@numba.njit(nogil=True, cache=True, fastmath={"nnan", "nsz", "reassoc"})
+def _bound(queries: np.ndarray, q: int, low: np.ndarray, high: np.ndarray, box: int) -> float:
+    """The distance to a box, added up in any order, less the most that the order can change it."""
+    total = np.float32(0)
+    for i in range(queries.shape[1]):
+        total += abs(min(max(queries[q, i], low[box, i]), high[box, i]) - queries[q, i])
+    return total * (1 - queries.shape[1] * 2.0**-22)
+
+
+@numba.njit(nogil=True, cache=True, fastmath=False)
 def _search(
-    queries: np.ndarray, bounds: np.ndarray, floor: np.ndarray, values: np.ndarray, rows: np.ndarray
+    queries: np.ndarray,
+    boxes: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    values: np.ndarray,
+    rows: np.ndarray,
 ) -> np.ndarray:
-    """Sweep the cells, each time opening boxes further between the nearest box and nearest row."""
-    least = np.full(len(queries), np.inf, np.float32)
+    """Go down the nearer half first. A distance that counts is added up column by column."""
     found = np.zeros(len(queries), np.int64)
-    distances = np.empty(WIDTH, np.float32)
-    for reach in (0.0, 0.5, 1.0):
-        limit = floor if reach == 0 else least - np.float32(1 - reach) * (least - floor)
-        for cell in range(len(rows)):
-            for i in range(len(queries)):
-                if bounds[cell, i] > limit[i] or bounds[cell, i] > least[i]:
-                    continue
-                bounds[cell, i] = np.inf
-                distances[:] = 0
-                for column in range(queries.shape[1]):
-                    value = queries[i, column]
-                    for j in range(WIDTH):
-                        distances[j] += abs(values[cell, column, j] - value)
-                for j in range(WIDTH):
-                    if distances[j] <= least[i] and (
-                        distances[j] < least[i] or rows[cell, j] < found[i]
-                    ):
-                        least[i], found[i] = distances[j], rows[cell, j]
+    for q in range(len(queries)):
+        least, waiting = np.inf, [(0.0, 0)]
+        while waiting:
+            bound, box = waiting.pop()
+            if bound > least:
+                continue
+            half = boxes[box, 2]
+            if half:
+                one = _bound(queries, q, low, high, half), half
+                other = _bound(queries, q, low, high, half + 1), half + 1
+                waiting.append(one if one > other else other)
+                waiting.append(other if one > other else one)
+                continue
+            for k in range(boxes[box, 0], boxes[box, 1]):
+                if _bound(queries, q, values, values, k) <= least:
+                    distance = np.float32(0)
+                    for i in range(queries.shape[1]):
+                        distance += abs(values[k, i] - queries[q, i])
+                    if (distance, rows[k]) < (least, found[q]):
+                        least, found[q] = distance, rows[k]
     return found

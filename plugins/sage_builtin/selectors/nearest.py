@@ -15,7 +15,6 @@ class NearestRouter(Classifying):
         from sage_builtin.selectors.manhattan import Index
 
         super().__init__(labels, members)
-        self.x = x
         self._index = Index(x)
 
     def classify(self, x: np.ndarray) -> np.ndarray:
@@ -23,16 +22,16 @@ class NearestRouter(Classifying):
 
     def classify_onnx(self, graph: sb.Graph, x: str) -> str:
         """Every distance, added up column by column as the index does, so that ties fall alike."""
-        distinct = np.sort(np.unique(self.x, axis=0, return_index=True)[1])
+        order = self._index.rows.argsort()
 
         def nearest(row: str) -> str:
             total = graph.constant(0.0)
-            for i, column in enumerate(self.x[distinct].T):
+            for i, column in enumerate(self._index.values[order].T):
                 gap = graph.op("Sub", column, graph.op("Gather", row, i))
                 total = graph.op("Add", total, graph.op("Abs", gap))
             return graph.op("ArgMin", total, keepdims=0)
 
-        return graph.op("Gather", distinct, graph.each_row(x, nearest))
+        return graph.op("Gather", self._index.rows[order], graph.each_row(x, nearest))
 
 
 class Nearest(sb.Selector):

@@ -14,6 +14,13 @@ import sage_bench as sb
 Router = Callable[[Tensor], Tensor]
 
 
+def first_twins(x: np.ndarray) -> np.ndarray:
+    """For each row, the index of the first that has the same bytes. No row is copied."""
+    rows = np.ascontiguousarray(x).view(f"V{x[0].nbytes}")[:, 0]
+    order = rows.argsort(kind="stable")
+    return order[rows.searchsorted(rows, sorter=order)]
+
+
 class Fixed(nn.Module):
     """Sends every row to one member."""
 
@@ -50,8 +57,14 @@ class Classifying(ABC):
     def __call__(self, x: Tensor) -> Tensor:
         if not len(x):
             return x.new_zeros(0, self.members)
-        answers = self.classify(x.detach().float().cpu().numpy())
+        rows = x.detach().float().cpu().numpy()
+        answers = self._once_each(rows) if len(rows) > 1 else self.classify(rows)
         return nn.functional.one_hot(self.labels[answers], self.members).to(x)
+
+    def _once_each(self, x: np.ndarray) -> np.ndarray:
+        """Traffic repeats itself, and finding twins costs far less than classifying them."""
+        distinct, back = np.unique(first_twins(x), return_inverse=True)
+        return self.classify(x[distinct])[back]
 
 
 class BestMember(sb.Selector):
