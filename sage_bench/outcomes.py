@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sage_bench import metrics
+from sage_bench.detectors import BATCH
 from sage_bench.errors import MethodError
 
 if TYPE_CHECKING:
@@ -42,14 +43,14 @@ class Outcomes:
 
     def __getitem__(self, index: Tensor) -> Outcomes:
         """These rows alone. Scores and labels are worked out anew, from no other row."""
-        used, origin = self.origin[index].unique(return_inverse=True)
-        return replace(
-            self,
-            predictions=self.predictions[index],
-            attack=self.attack[index],
-            origin=origin,
-            sources=self.sources[used],
-        )
+        part = self._part(index)
+        used, origin = part.origin.unique(return_inverse=True)
+        return replace(part, origin=origin, sources=self.sources[used])
+
+    def _part(self, index: Tensor) -> Outcomes:
+        """These rows, with all of the sources still there."""
+        rows: Any = {key: getattr(self, key)[index] for key in ("predictions", "attack", "origin")}
+        return replace(self, **rows)
 
     @cached_property
     def y(self) -> Tensor:
@@ -59,26 +60,26 @@ class Outcomes:
     @cached_property
     def correct(self) -> Tensor:
         """The outcome matrix: whether each member is right, `(n, members)`."""
-        return self.predictions == self.y[:, None]
+        return self.predictions == self.y.to(self.predictions)[:, None]
 
     @cached_property
     def scores(self) -> Tensor:
         """Each member's macro-F1 under each attack that made a row, `(attacks, members)`."""
         y, answers, attack = (t.cpu().numpy() for t in (self.y, self.predictions, self.attack))
-        table = [
-            [metrics.macro_f1(metrics.confusion(y[on], a, self.classes)) for a in answers[on].T]
-            for on in (attack == number for number in np.unique(attack))
-        ]
+        table = []
+        for number in np.bincount(attack).nonzero()[0]:
+            on = np.flatnonzero(attack == number)
+            confusion = partial(metrics.confusion, y[on], classes=self.classes)
+            table.append([metrics.macro_f1(confusion(given)) for given in answers.take(on, 0).T])
         return torch.tensor(table, device=self.y.device)
 
     @cached_property
     def best(self) -> Tensor:
         """Each row's best member, `(n,)`: the top scorer of those that are right, or of all."""
-        if self.rank_per_attack:
-            merit = self.scores[self.attack.unique(return_inverse=True)[1]]
-        else:
-            merit = self.scores.mean(0)
-        return (2 * self.correct + merit).argmax(1)
+        merit = self.scores if self.rank_per_attack else self.scores.mean(0, keepdim=True)
+        line = (self.attack.bincount().sign().cumsum(0) - 1).clamp(max=len(merit) - 1)
+        batches = zip(self.correct.split(BATCH), self.attack.split(BATCH), strict=True)
+        return torch.cat([merit[line[on]].add_(right, alpha=2).argmax(1) for right, on in batches])
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Labeller:
     """
 
     def __init__(self, outcomes: Outcomes, limit: int):
-        self._outcomes = outcomes
+        self._outcomes = replace(outcomes, predictions=outcomes.predictions.short())  # less to copy
         self._limit = limit
         self.revealed = np.zeros(len(outcomes), dtype=bool)
 
@@ -119,16 +120,18 @@ class Labeller:
                 f"The strategy asked for {revealed.sum()} labels; its budget is {self._limit}."
             )
         self.revealed = revealed
-        known = np.flatnonzero(revealed)
-        best = self._outcomes[torch.from_numpy(known)].best.cpu().numpy()
-        return best[np.searchsorted(known, wanted)]
+        known = self._outcomes._part(torch.from_numpy(np.flatnonzero(revealed)))
+        return known.best.cpu().numpy()[revealed.cumsum()[wanted] - 1]
 
 
 def spend(strategy: Strategy, x: Tensor, outcomes: Outcomes, budget: int) -> tuple[Tensor, int]:
-    """Let a strategy choose within its budget. Gives its rows and the number of labels it read."""
+    """Let a strategy choose within its budget. Gives its rows and the number of labels it read.
+
+    It gets `x` itself, which may be gigabytes. In a run, that is the step's own.
+    """
     ask = Labeller(outcomes, len(x) if strategy.reads_all_labels else budget)
-    pool = Pool(x.cpu().numpy().copy(), len(outcomes.members), outcomes.attack.cpu().numpy().copy())
-    chosen = np.unique(_indices(strategy.choose(pool, ask, budget), len(x)))
+    pool = Pool(x.cpu().numpy(), len(outcomes.members), outcomes.attack.cpu().numpy().copy())
+    chosen = np.bincount(_indices(strategy.choose(pool, ask, budget), len(x))).nonzero()[0]
     if not 0 < len(chosen) <= budget:
         raise MethodError(f"The strategy chose {len(chosen)} rows; choose 1 to {budget}.")
     if not ask.revealed[chosen].all():

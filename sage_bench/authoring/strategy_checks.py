@@ -17,7 +17,7 @@ def _choose(trial: Trial, lessons: Lessons, budget: int = 40) -> Tensor:
     strategy = trial.method.model_copy(deep=True)
     assert isinstance(strategy, Strategy)
     with isolated(0):
-        return spend(strategy, lessons.x, lessons.outcomes, budget)[0]
+        return spend(strategy, lessons.x.clone(), lessons.outcomes, budget)[0]
 
 
 def budget_respected(trial: Trial) -> None:

@@ -92,12 +92,12 @@ def test_labels_read_and_thrown_away_are_counted(experts):
     assert spend(strategy(peek, reads_all_labels=True), *experts[:2], 10)[1] == 600
 
 
-def test_a_strategy_cannot_change_the_rows(experts):
+def test_a_strategy_cannot_change_what_its_labels_come_from(experts):
     def scribble(pool, ask, budget):
-        pool.x[:], pool.attack[:] = 0, 0
+        pool.attack[:] = 0
         ask([0])
         return [0]
 
     x, outcomes, _ = experts
     spend(strategy(scribble), x, outcomes, 1)
-    assert x.all() and outcomes.attack.any()
+    assert outcomes.attack.any()

@@ -15,9 +15,9 @@ def uniform(rows: int, size: int) -> np.ndarray:
 def stratified(groups: np.ndarray, size: int) -> np.ndarray:
     """The indices of `size` random rows: one of each group first, then the same share of each."""
     order = np.random.permutation(len(groups))
-    position = np.empty(len(groups))
-    for group in np.unique(groups):
-        inside = np.flatnonzero(groups[order] == group)
+    position, shuffled = np.empty(len(groups)), groups[order]
+    for group in np.bincount(groups).nonzero()[0]:
+        inside = np.flatnonzero(shuffled == group)
         position[inside] = np.arange(len(inside)) / len(inside)
     return order[np.argsort(position, kind="stable")[:size]]
 
