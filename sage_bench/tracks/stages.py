@@ -194,7 +194,8 @@ def choose(lessons: Lessons, strategy: Strategy | None, budget: float) -> Choice
 def select(selector: Selector, lessons: Lessons, choice: Choice) -> nn.Module:
     """Fit a router, and join it with members that the selector cannot have changed."""
     members = copy.deepcopy(lessons.outcomes.members)
-    chosen = lessons[torch.from_numpy(choice.rows)]
+    chosen = lessons if len(choice.rows) == choice.pool else lessons[torch.from_numpy(choice.rows)]
+    probe = lessons.x[:256].clone()
     detector = detectors.Routed(selector.fit(chosen.x, chosen.outcomes), members).eval()
-    detectors.scores(detector, lessons.x[:256])
+    detectors.scores(detector, probe)
     return detector

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveFloat
-from torch import Tensor, nn
+from torch import nn
 
 from sage_bench import detectors, metrics
 from sage_bench.data.split import Split
@@ -134,24 +133,25 @@ def _score(rows: Rows, answers: np.ndarray, classes: int, benign: int | None) ->
 def _score_routed(detector: Routed, rows: Rows, classes: int, benign: int | None) -> dict[str, Any]:
     """Pooled scores, with the paper's Eq. 5 and each member's share. Both are means over draws."""
     asked = [detectors.scores(member, rows.x) for member in detector.members]
-    y, members = rows.y.cpu().numpy(), len(asked)
+    members = len(asked)
+    own = torch.stack([scores.log_softmax(1).argmax(1) for scores in asked], 1)
     draws = []
     for _ in range(getattr(detector.router, "draws", 1)):
         weights = detectors.scores(detector.weights, rows.x)
-        answers = Routed.mix(weights, partial(_look_up, asked)).argmax(1).cpu().numpy()
-        cells = (weights.argmax(1).cpu().numpy() * classes + y) * classes + answers
+        route = weights.argmax(1)
+        if weights.count_nonzero() == len(weights):  # one member a row, so nothing to mix
+            answers = own.gather(1, route[:, None])[:, 0]
+        else:
+            answers = Routed.mix(weights, lambda member, on: asked[member][on]).argmax(1)
+        cells = ((route * classes + rows.y) * classes + answers).cpu().numpy()
         routed = np.bincount(cells, minlength=members * classes**2).reshape(-1, classes, classes)
-        shares = routed.sum((1, 2)) / len(y)
+        shares = routed.sum((1, 2)) / len(rows)
         eq5 = sum(s * metrics.macro_f1(m) for s, m in zip(shares, routed, strict=True) if s)
         draws.append(metrics.summarise(routed.sum(0), benign) | {"eq5": eq5, "routes": shares})
     mean = {key: np.mean([draw[key] for draw in draws], axis=0).tolist() for key in draws[0]}
     routes = {name: s for name, s in zip(detector.names, mean["routes"], strict=True) if s}
     return (draws[0] if len(draws) == 1 else mean) | {
-        "rows": len(y),
+        "rows": len(rows),
         "eq5": min(1.0, mean["eq5"]),
         "routes": routes,
     }
-
-
-def _look_up(asked: list[Tensor], member: int, rows: Tensor) -> Tensor:
-    return asked[member][rows]

@@ -55,7 +55,7 @@ class XGBoost(BestMember):
             "device": str(x.device),
             "nthread": threads,
         }
-        rows = xgboost.DMatrix(x.cpu().numpy(), classes.cpu().numpy(), nthread=threads)
+        rows = xgboost.QuantileDMatrix(x.cpu().numpy(), classes.cpu().numpy(), nthread=threads)
         model = xgboost.train(settings, rows, self.rounds)
         model.set_param({"device": "cpu"})
         return BoostedRouter(model.copy(), labels, members)
