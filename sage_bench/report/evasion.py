@@ -115,7 +115,7 @@ def _changes(scores: Scores, systems: list[str]) -> Iterator[Block]:
         for row, column in np.argwhere(shares >= 0.5):
             colour = "white" if (share := shares[row, column]) > 55 else "black"
             axes.text(column, row, f"{share:.0f}", ha="center", va="center", color=colour, size=7)
-        axes.set_xticks(range(len(features)), map(plain, features), rotation=45, ha="right")
+        axes.set_xticks(range(len(features)), map(plain, features), rotation=90)
         axes.set_yticks(range(len(systems)), map(plain, systems))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)

@@ -88,7 +88,7 @@ def dots(
 def scatter(axes: Axes, layout: trade.Layout, names: Sequence[str]) -> None:
     """Clean against worst-case score. Each point has its name beside it, and there is no legend."""
     for p in layout.points:
-        look = style(p.name, names) | {"label": None}
+        look: dict[str, Any] = style(p.name, names) | {"label": None}
         x, y = p.x + p.shift[0], p.y + p.shift[1]
         axes.plot([p.x, x], [p.y, y], color="#999999", linewidth=0.5)
         axes.vlines(p.x, *p.span, color=look["color"], linewidth=0.8, alpha=0.5)
