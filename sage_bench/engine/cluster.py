@@ -44,7 +44,6 @@ class Cluster(Workers):
             self.client.wait_for_workers(1, timeout=PATIENCE)
         except (OSError, ValueError) as error:
             raise InputError(f"--scheduler {address}: {error}") from error
-        self.executor = self.client.get_executor(pure=False)
 
     @property
     def slots(self) -> int:  # type: ignore[override]
@@ -76,19 +75,25 @@ class Cluster(Workers):
         with self._connected(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             parcel = Parcel.of(step, self.plugins)
-            future: Future[Any] = self.executor.submit(_perform, parcel, step.key, inputs)
+            remote = self.client.submit(_perform, parcel, step.key, inputs, pure=False)
+        # The futures of Dask's own executor never end if the scheduler stops during a download.
+        future: Future[Any] = Future()
+        remote.add_done_callback(future.set_result)
         return future
 
     def collect(self, step: Step, future: Future[Any]) -> Fault | None:
-        if future.cancelled():
+        if _stays(step):
+            return super().collect(step, future)
+        if (remote := future.result()).cancelled():
             raise StorageError(LOST)
-        if error := future.exception():
-            return Fault(describe(error))
-        if isinstance(future.result(), bytes):
-            with self.cache.writing(step.key) as file:
-                file.write(future.result())
-            return None
-        return super().collect(step, future)
+        with self._connected():
+            error = remote.exception()
+            result: Fault | bytes = Fault(describe(error)) if error else remote.result()
+        if isinstance(result, Fault):
+            return result
+        with self.cache.writing(step.key) as file:
+            file.write(result)
+        return None
 
     def close(self) -> None:
         self.client.close()
