@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -38,6 +37,19 @@ def matches(values: pa.Array, pattern: str) -> np.ndarray:
     return found.to_numpy(zero_copy_only=False)
 
 
+def _unusual(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """As `Cells.parsed`, for values that are not plain numbers."""
+    text = pc.utf8_normalize(values, "NFKC")
+    for pattern, plain in RESPELLINGS.items():
+        text = pc.replace_substring_regex(text, pattern, plain)
+    decimal, hexadecimal = matches(text, NUMBER), matches(text, r"^0x[0-9a-f]{1,16}$")
+    numbers = np.full(len(text), np.nan)
+    numbers[decimal] = text.filter(decimal).cast(pa.float64())
+    numbers[hexadecimal] = pc.utf8_lower(text.filter(hexadecimal)).cast(pa.uint64())
+    numbers[matches(text, "^t(rue)?$")], numbers[matches(text, "^f(alse)?$")] = 1, 0
+    return numbers, np.isnan(numbers) & ~matches(text, MISSING)
+
+
 class Mixture(NamedTuple):
     """A column that holds both numbers and words."""
 
@@ -63,21 +75,14 @@ class Cells:
     @cached_property
     def parsed(self) -> tuple[np.ndarray, np.ndarray]:
         """Each value as a number or NaN, and whether it is a word: no number, nor `MISSING`."""
-        with suppress(pa.ArrowInvalid):
-            numbers = np.append(self.values[:-1].cast(pa.float64()), np.nan)
-            return numbers, np.zeros(len(numbers), dtype=bool)
-        text = pc.utf8_normalize(self.values, "NFKC")
-        for pattern, plain in RESPELLINGS.items():
-            text = pc.replace_substring_regex(text, pattern, plain)
-        decimal = matches(text, NUMBER)
-        numbers = np.full(len(text), np.nan)
-        numbers[decimal] = text.filter(decimal).cast(pa.float64())
-        if (hexadecimal := matches(text, r"^0x[0-9a-f]{1,16}$")).any():
-            numbers[hexadecimal] = pc.utf8_lower(text.filter(hexadecimal)).cast(pa.uint64())
-        words = np.isnan(numbers) & ~matches(text, MISSING)
-        true, false = matches(text, "^t(rue)?$"), matches(text, "^f(alse)?$")
-        numbers[true], numbers[false] = 1, 0
-        return numbers, words & ~true & ~false
+        numbers, words = np.full(len(self.values), np.nan), np.zeros(len(self.values), dtype=bool)
+        try:
+            numbers[:-1] = self.values[:-1].cast(pa.float64())
+        except pa.ArrowInvalid:
+            plain = matches(self.values, NUMBER)
+            numbers[plain] = self.values.filter(plain).cast(pa.float64())
+            numbers[~plain], words[~plain] = _unusual(self.values.filter(~plain))
+        return numbers, words
 
     @property
     def words(self) -> int:
