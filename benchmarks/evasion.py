@@ -14,7 +14,7 @@ from benchmarks import common
 from sage_bench.constraints.checker import faults
 from sage_bench.data.split import Split, split
 from sage_bench.data.table import Labelled, label
-from sage_bench.tracks import costs, stages
+from sage_bench.tracks import costs, selection, stages
 from sage_bench.tracks.evasion import Evasion
 from sage_bench.tracks.evasion.scene import Attempts, Scene, attempt, stage
 from sage_bench.tracks.evasion.track import score
@@ -94,11 +94,13 @@ def strength(table: Labelled, data: Split, nets: Detectors) -> None:
 def speed(table: Labelled, data: Split, members: Detectors) -> None:
     rules = stages.Rules()
     seen = stages.attack(sage_attacks()["pgd"](), members["none"], data.selection, data, 0.1, rules)
-    lessons = stages.tabulate(
+    lessons = selection.tabulate(
         [seen], data.selection, members, members["none"], data, 0.1, rules, False
     )
     routed = {
-        name: stages.select(sage_selectors()[name](), lessons, stages.choose(lessons, None, 1))
+        name: selection.select(
+            sage_selectors()[name](), lessons, selection.choose(lessons, None, 1)
+        )
         for name in ("xgboost", "nearest", "random")
     }
     unseen = data.test + data.validation

@@ -17,7 +17,7 @@ import sage_bench as sb
 from benchmarks import common
 from sage_bench import metrics
 from sage_bench.runner import Run
-from sage_bench.tracks.stages import Lessons
+from sage_bench.tracks.selection import Lessons
 
 EPS = [0.01, 0.1, 0.2, 0.3]
 PEER_ROWS = 500

@@ -10,7 +10,7 @@ from sage_bench.authoring.trial import Trial, expect, problem
 from sage_bench.contracts import Strategy
 from sage_bench.engine.job import isolated
 from sage_bench.outcomes import Labeller, Pool, spend
-from sage_bench.tracks.stages import Lessons
+from sage_bench.tracks.selection import Lessons
 
 
 def _choose(trial: Trial, lessons: Lessons, budget: int = 40) -> Tensor:

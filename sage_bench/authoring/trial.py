@@ -20,7 +20,7 @@ from sage_bench.data.table import Labelled, Table, label
 from sage_bench.engine.job import isolated
 from sage_bench.rows import Rows
 from sage_bench.threat import Threat
-from sage_bench.tracks import stages
+from sage_bench.tracks import selection, stages
 from sage_bench.training import Model, Task
 
 MODEL = Model(hidden=[16, 12], epochs=4, batch_size=64, learning_rate=0.01)
@@ -51,7 +51,7 @@ class Problem:
     table: Labelled
     split: Split
     baseline: nn.Module
-    lessons: stages.Lessons
+    lessons: selection.Lessons
 
     @property
     def rows(self) -> Rows:
@@ -83,7 +83,9 @@ def _problem(classes: int) -> Problem:
         rows = data.selection + data.validation
         box = Threat.of(data.space, EPS).box(rows.x)
         sets = [Rows(box.sample(), rows.y, rows.source) for _ in range(2)]
-        lessons = stages.tabulate(sets, rows, members, baseline, data, EPS, stages.Rules(), False)
+        lessons = selection.tabulate(
+            sets, rows, members, baseline, data, EPS, stages.Rules(), False
+        )
     return Problem(table, data, baseline, lessons)
 
 

@@ -11,7 +11,7 @@ from sage_bench.data.split import split
 from sage_bench.engine.steps import Call, Step, digest
 from sage_bench.entries import Entry
 from sage_bench.results import UNDEFENDED, Stage
-from sage_bench.tracks import stages
+from sage_bench.tracks import selection, stages
 from sage_bench.tracks.stages import Rules
 from sage_bench.tracks.transfer import Transfer
 
@@ -153,7 +153,7 @@ class Bench:
         lessons = self.step(
             "select",
             "outcomes",
-            stages.tabulate,
+            selection.tabulate,
             cost=0.5,
             sets=[self.attacked(a, track.train_eps, sources, track.rules) for a in seen]
             or [sources],
@@ -169,7 +169,7 @@ class Bench:
         return lessons, self.step(
             "select",
             strategy.name if strategy else "all labels",
-            stages.choose,
+            selection.choose,
             cost=10 * selector.budget if strategy else 0.05,
             lessons=lessons,
             strategy=strategy and self.call(strategy),
@@ -181,7 +181,7 @@ class Bench:
         return self.step(
             "select",
             selector.name,
-            stages.select,
+            selection.select,
             draws=[selector.method.name],
             cost=10 * selector.budget,
             selector=self.call(selector),

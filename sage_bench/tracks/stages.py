@@ -1,26 +1,24 @@
-"""The step functions that all tracks share: load, split, train, attack and select."""
+"""The step functions that all tracks share: load, sample, train and attack."""
 
 from __future__ import annotations
 
-import copy
 import hashlib
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from sage_bench import detectors, outcomes, threat
+from sage_bench import detectors, threat
 from sage_bench.constraints.checker import shares
-from sage_bench.contracts import Attack, Dataset, Defense, Selector, Strategy
+from sage_bench.contracts import Attack, Dataset, Defense
 from sage_bench.data.split import SHARES, Split, stratified_sample
 from sage_bench.data.table import Labelled, Table, label
 from sage_bench.errors import MethodError
-from sage_bench.outcomes import Outcomes
 from sage_bench.raw import Decoded
 from sage_bench.rows import Rows
 from sage_bench.settings import Settings
@@ -47,30 +45,6 @@ class Rules(Settings):
         if not self.range_limits:
             held = replace(held, lower=held.lower - math.inf, upper=held.upper + math.inf)
         return held
-
-
-@dataclass(frozen=True)
-class Lessons:
-    """Attacked rows with every member's outcome on them, or the part that a strategy chose."""
-
-    x: Tensor
-    outcomes: Outcomes
-
-    @property
-    def y(self) -> Tensor:
-        return self.outcomes.y
-
-    def __getitem__(self, index: Tensor) -> Lessons:
-        return Lessons(self.x[index], self.outcomes[index])
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The rows of the lessons that a selector learns from, and what they cost."""
-
-    rows: np.ndarray
-    labels_read: int
-    pool: int
 
 
 def load(dataset: Dataset, folder: str) -> Labelled:
@@ -153,49 +127,3 @@ def attack(
     if torch.equal(x, rows.x):
         raise MethodError(f"The attack moved no row at epsilon {eps}, so it tests no defense.")
     return replace(rows, x=x)
-
-
-def tabulate(
-    sets: list[Rows],
-    sources: Rows,
-    members: dict[str, nn.Module],
-    baseline: nn.Module,
-    split: Split,
-    eps: float,
-    rules: Rules,
-    rank_per_attack: bool,
-) -> Lessons:
-    """Ask every member about every attacked row."""
-    x = torch.cat([rows.x for rows in sets])
-    index = torch.arange(len(x), device=x.device)
-    found = Outcomes(
-        members=members,
-        predictions=torch.stack([detectors.predict(m, x) for m in members.values()], dim=1),
-        attack=index // len(sources),
-        origin=index % len(sources),
-        sources=sources,
-        classes=len(split.classes),
-        baseline=baseline,
-        threat=replace(rules.threat(split, eps, x.device), train=None),
-        rank_per_attack=rank_per_attack,
-    )
-    return Lessons(x, found)
-
-
-def choose(lessons: Lessons, strategy: Strategy | None, budget: float) -> Choice:
-    pool = len(lessons.x)
-    if strategy is None:
-        return Choice(np.arange(pool), pool, pool)
-    labels = max(1, round(budget * pool))
-    rows, read = outcomes.spend(strategy, lessons.x, lessons.outcomes, labels)
-    return Choice(rows.numpy(), read, pool)
-
-
-def select(selector: Selector, lessons: Lessons, choice: Choice) -> nn.Module:
-    """Fit a router, and join it with members that the selector cannot have changed."""
-    members = copy.deepcopy(lessons.outcomes.members)
-    chosen = lessons if len(choice.rows) == choice.pool else lessons[torch.from_numpy(choice.rows)]
-    probe = lessons.x[:256].clone()
-    detector = detectors.Routed(selector.fit(chosen.x, chosen.outcomes), members).eval()
-    detectors.scores(detector, probe)
-    return detector

@@ -7,7 +7,7 @@ from sklearn import metrics as truth
 
 import sage_bench as sb
 from sage_bench import metrics
-from sage_bench.tracks.transfer import oracle, replay
+from sage_bench.tracks.replays import oracle, replay
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -58,6 +58,15 @@ def test_a_selector_has_pooled_scores_and_equation_5(rows):
         for on in (route == 0, route == 1)
     ]
     assert record["eq5"] == pytest.approx(sum(parts))
+
+
+@pytest.mark.parametrize("router", [Column(2), lambda x: x[:, :2] + 2 * x[:, 2:] * x[:, :1] + 0.1])
+def test_a_selector_is_scored_on_the_answers_that_it_gives(rows, router):
+    routed = sb.Routed(router, {"a": torch.nn.Linear(3, 2), "b": Column(1)})
+    (record,) = replay(routed, "a", [0.1], [rows], (2, 0)).records
+    assert (
+        record["confusion"] == truth.confusion_matrix(rows.y, sb.predict(routed, rows.x)).tolist()
+    )
 
 
 def test_every_system_is_scored_under_every_attack(reference):

@@ -101,3 +101,25 @@ def test_a_strategy_cannot_change_what_its_labels_come_from(experts):
     x, outcomes, _ = experts
     spend(strategy(scribble), x, outcomes, 1)
     assert outcomes.attack.any()
+
+
+def test_spending_labels_copies_no_features(experts, monkeypatch):
+    x, outcomes, _ = experts
+    monkeypatch.delattr(sb.Rows, "__getitem__")
+
+    def choose(pool, ask, budget):
+        assert np.shares_memory(pool.x, x.numpy())
+        return (ask(np.arange(budget)), np.arange(budget))[1]
+
+    assert spend(strategy(choose), x, outcomes, 10)[1] == 10
+
+
+@pytest.mark.parametrize("separate", [False, True])
+def test_labels_are_right_beyond_one_batch(make_outcomes, separate):
+    y, answers = torch.randint(3, (40_000,)), torch.randint(3, (40_000, 4))
+    line = torch.randint(3, (40_000,))
+    outcomes = make_outcomes(y, answers, 2 * line + 1, rank_per_attack=separate)
+    merit = outcomes.scores[line] if separate else outcomes.scores.mean(0)
+    expected = (2 * (answers == y[:, None]) + merit).argmax(1).numpy()
+    asked = np.random.permutation(len(y))
+    assert np.array_equal(Labeller(outcomes, len(y))(asked), expected[asked])

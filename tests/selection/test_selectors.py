@@ -66,3 +66,28 @@ def test_the_nearest_row_is_brute_forces_ties_included(known, grid):
     x, queries = rows(known), rows(600)
     expected = cdist(queries, x, "cityblock").argmin(1)
     assert np.array_equal(Index(x).nearest(queries, threads=2), expected)
+
+
+def test_the_nearest_row_is_that_of_float32_sums_in_column_order():
+    """Rows that are shuffles of one another differ in distance by rounding alone."""
+    x = np.random.default_rng(0).permuted(np.tile(np.random.rand(70), (2000, 1)), axis=1)
+    x, queries = x.astype(np.float32), -np.random.rand(50, 1).astype(np.float32).repeat(70, 1)
+    expected = [abs(x - query).cumsum(1)[:, -1].argmin() for query in queries]
+    assert Index(x).nearest(queries).tolist() == expected
+
+
+def test_rows_that_a_sample_cannot_tell_apart_are_still_indexed():
+    x = np.zeros((1000, 12), np.float32)
+    x[np.arange(1000)[:, None] >> np.arange(12) & 1 == 1] = -0.0
+    x[777] = 1
+    assert Index(x).nearest(x[[5, 777]]).tolist() == [0, 777]
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_router_classifies_identical_rows_once(name, experts, monkeypatch):
+    x, outcomes, _ = experts
+    router, again = SELECTORS[name]().fit(x, outcomes), torch.randint(40, (500,))
+    expected, asked, classify = torch.cat([router(x[[i]]) for i in range(40)]), [], router.classify
+    monkeypatch.setattr(router, "classify", lambda rows: asked.append(len(rows)) or classify(rows))
+    assert torch.equal(router(x[again]), expected[again])
+    assert asked == [len(again.unique())]

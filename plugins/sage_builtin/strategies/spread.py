@@ -26,7 +26,7 @@ def farthest_first(
     one loop over all cells would make them.
     """
     points = torch.from_numpy(x)
-    parts = list(cells(x, np.arange(len(x)), len(x) if len(x) <= EXACT else CELL))
+    parts = list(_cells(x, np.arange(len(x)), len(x) if len(x) <= EXACT else CELL))
     width = max(map(len, parts))
     index = torch.from_numpy(np.stack([np.resize(cell, width) for cell in parts]))
     repeated = torch.arange(width) >= torch.tensor([len(cell) for cell in parts])[:, None]
@@ -55,7 +55,7 @@ def _greedy(now: np.ndarray, after: np.ndarray, steps: int) -> np.ndarray:
     return found
 
 
-def cells(x: np.ndarray, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+def _cells(x: np.ndarray, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
     """Halve `rows` along their most varied column until at most `size` are left."""
     if len(rows) <= size:
         yield rows
@@ -63,4 +63,4 @@ def cells(x: np.ndarray, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
     column = x[rows[:: len(rows) // 64 + 1]].var(0).argmax()
     half = size * round(len(rows) / size / 2)
     for part in np.split(rows[np.argpartition(x[rows, column], half)], [half]):
-        yield from cells(x, part, size)
+        yield from _cells(x, part, size)
