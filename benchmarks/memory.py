@@ -31,11 +31,13 @@ def watch(command: list[str]) -> pd.DataFrame:
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as root:
         while root.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                tree = [process.memory_info() for process in (root, *root.children(True))]
-                resident = sum(memory.rss for memory in tree)
-                mapped = sum(getattr(memory, "shared", 0) for memory in tree)
-                samples.append((time.time(), (resident - mapped) / 1e9, resident / 1e9))
-            time.sleep(INTERVAL)
+                tree = [root, *root.children(recursive=True)]
+                for _ in range(50):  # finding the children is far dearer than a sample
+                    held = [process.memory_info() for process in tree]
+                    resident = sum(memory.rss for memory in held)
+                    mapped = sum(getattr(memory, "shared", 0) for memory in held)
+                    samples.append((time.time(), (resident - mapped) / 1e9, resident / 1e9))
+                    time.sleep(INTERVAL)
     if root.returncode:
         raise SystemExit(root.returncode)
     return pd.DataFrame(samples, columns=["time", "private", "resident"])

@@ -138,6 +138,7 @@ class Task:
             for start in range(0, len(rows), size):
                 self.epoch.fill_(epoch + start / len(rows))
                 value = step(rows.x[start : start + size], rows.y[start : start + size])
+            del rows  # or the next epoch's copy would be made beside it
             self.epoch.fill_(epoch + 1)
             model.eval()
             _finite(value.item(), epoch)

@@ -96,7 +96,8 @@ class CaFA(sb.Attack):
     def accepts(self, x: Tensor, threat: sb.Threat) -> Tensor | None:
         if (clauses := self.mine(threat)) is None:
             return None
-        return ~clauses.broken(denial.features(x, threat.space)).any(0)
+        tables = (denial.features(rows, threat.space) for rows in x.split(16_384))
+        return ~torch.cat([clauses.broken(table).any(0) for table in tables])
 
     def mine(self, threat: sb.Threat) -> denial.Clauses | None:
         if not self.constraints or threat.train is None:
