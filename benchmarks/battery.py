@@ -30,6 +30,8 @@ ROWS = 1000
 EPSILONS = [0.01, 0.1, 0.2, 0.3]
 SECONDS = 30
 """The solver's limit for one row."""
+SPLIT = 1
+"""The battery's restarts were chosen on split 0, so it is judged on other rows and nets."""
 
 T = TypeVar("T")
 
@@ -87,7 +89,7 @@ def truth(net: nn.Sequential, siege: Siege, standing: Tensor) -> tuple[Tensor, i
 
 
 def nets(hidden: list[int]) -> Iterator[tuple[str, nn.Module]]:
-    task = common.task(common.unsw(), hidden=hidden)
+    task = common.task(common.unsw(split_seed=SPLIT), hidden=hidden)
     yield "plain", task.baseline
     yield "PGD-AT", PgdAt().fit(task)
     yield "distilled", Distillation().fit(task)
@@ -96,7 +98,7 @@ def nets(hidden: list[int]) -> Iterator[tuple[str, nn.Module]]:
 def main() -> None:
     torch.set_num_threads(1)
     logging.getLogger("art").setLevel(logging.ERROR)
-    data = common.unsw()
+    data = common.unsw(split_seed=SPLIT)
     common.seed()
     rows = sample(data, ROWS, "cpu")
     x, y, numbers = rows.x, rows.y, len(data.space.numbers)

@@ -28,13 +28,13 @@ def seed(number: int = 0) -> None:
 
 
 @cache
-def unsw(many_classes: bool = False) -> Split:
+def unsw(many_classes: bool = False, split_seed: int = 0) -> Split:
     """The UNSW-NB15 rows under `$SAGE_BENCH_DATA`, split and encoded as a run would."""
     folder = Path(os.environ.get("SAGE_BENCH_DATA", "")) / "unsw-nb15"
     if not folder.is_dir():
         raise SystemExit("Set SAGE_BENCH_DATA to the folder that holds unsw-nb15/.")
     table = UnswNb15(target="many-class" if many_classes else "two-class").load(folder)
-    seed()
+    seed(split_seed)
     return split(label(table))
 
 
