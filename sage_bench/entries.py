@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from sage_bench.contracts import Method
 from sage_bench.errors import InputError, nearest_choice
-from sage_bench.nested import substitute
+from sage_bench.nested import gather, substitute
 from sage_bench.registry import Registered, Registry
 from sage_bench.settings import Settings
 
@@ -67,6 +67,8 @@ class Entry:
     method: Registered
     parameters: dict[str, Any]
     """Every parameter as JSON has it, defaults too, with paths made absolute."""
+    shared: dict[str, Any]
+    """The same for others to read: a relative path as it was given, an absolute one by its name."""
     max_rows: int | None = None
     strategy: Entry | None = None
     budget: float = 1.0
@@ -79,17 +81,18 @@ class Entry:
     def build(self) -> Any:
         return self.method.cls.parse(self.parameters, self.name)
 
-    def dump(self) -> dict[str, Any]:
-        """A table that, in a suite, gives this entry again."""
+    def dump(self, private: bool = False) -> dict[str, Any]:
+        """A table that, in a suite, gives this entry again. `private` keeps its paths whole."""
         keys = {
             "max_rows": self.max_rows,
-            "strategy": self.strategy and self.strategy.dump(),
+            "strategy": self.strategy and self.strategy.dump(private),
             "budget": self.strategy and self.budget,
             "exclude": self.exclude,
-            "per_dataset": {name: entry.dump() for name, entry in self.per_dataset.items()},
+            "per_dataset": {name: own.dump(private) for name, own in self.per_dataset.items()},
         }
         stated = {key: value for key, value in keys.items() if value}
-        return {"name": self.name, "use": self.method.name, **self.parameters, **stated}
+        parameters = self.parameters if private else self.shared
+        return {"name": self.name, "use": self.method.name, **parameters, **stated}
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,11 @@ class EntryReader:
         (method,) = self.registry.find(keys.use, [kind], place)
         name = keys.name or keys.use
         place = f"{place} ({name})"
-        parameters = self._parameters(method, table, place)
+        values = self._parameters(method, table, place)
+        anchored = substitute(values, Path, lambda path: self.folder / path.expanduser())
+        parameters = method.cls.parse(to_jsonable_python(anchored), place).model_dump(mode="json")
+        with_paths = {key: value for key, value in values.items() if gather(value, Path)}
+        shared = parameters | to_jsonable_python(substitute(with_paths, Path, _without_root))
         extras = keys.model_dump(include={"max_rows", "budget", "exclude"})
         if isinstance(keys, SelectorKeys):
             if keys.strategy is not None:
@@ -143,7 +150,7 @@ class EntryReader:
                 dataset: self.read(kind, common | changes | {"name": name}, f"{place} on {dataset}")
                 for dataset, changes in keys.per_dataset.items()
             }
-        return Entry(name, method, parameters, **extras)
+        return Entry(name, method, parameters, shared, **extras)
 
     def _parameters(self, method: Registered, table: dict[str, Any], place: str) -> dict[str, Any]:
         """The keys of `table` that are not the harness's, checked and with defaults filled in."""
@@ -163,9 +170,11 @@ class EntryReader:
             if key not in cls.model_fields:
                 hint = nearest_choice(key, [*cls.model_fields, *harness, "sweep"])
                 raise InputError(f"{place}: unknown key {key!r}. {hint}")
-        values = cls.parse(given, place).model_dump()
-        anchored = substitute(values, Path, lambda path: self.folder / path.expanduser())
-        return cls.parse(to_jsonable_python(anchored), place).model_dump(mode="json")
+        return cls.parse(given, place).model_dump()
+
+
+def _without_root(path: Path) -> str:
+    return path.name if path.is_absolute() else path.as_posix()
 
 
 def _sweep(table: dict[str, Any], place: str) -> Iterator[dict[str, Any]]:

@@ -32,7 +32,7 @@ class Origin(BaseModel):
         tracks = [plan.suite.tracks[name] for name in plan.tracks]
         systems = (s for b in plan.benches for track in tracks for s in b.systems(track).values())
         return cls(
-            suite=plan.suite.dump(),
+            suite=plan.suite.dump(private=True),
             data_dir=plan.data_dir.absolute(),
             cache_dir=cache_dir,
             plugins=plugins,

@@ -65,13 +65,13 @@ class Suite:
     tracks: dict[str, Track]
     report: Report
 
-    def dump(self) -> dict[str, Any]:
-        """The `suite` of `results.json`. It is itself a valid suite."""
+    def dump(self, private: bool = False) -> dict[str, Any]:
+        """The `suite` of `results.json`, itself a valid suite. `private` keeps its paths whole."""
         return {
             "name": self.name,
             "seeds": self.seeds,
             "scaling": self.scaling,
-            **{kind: [entry.dump() for entry in getattr(self, kind)] for kind in LISTS},
+            **{kind: [entry.dump(private) for entry in getattr(self, kind)] for kind in LISTS},
             "portfolio": self.portfolio,
             "model": self.model.model_dump(mode="json"),
             "tracks": {name: track.model_dump(mode="json") for name, track in self.tracks.items()},
