@@ -136,6 +136,7 @@ def test_paths_are_relative_to_the_file_that_states_them(tmp_path):
     (tmp_path / "b.toml").write_text('extend = "base/a.toml"\nattacks = ["fgsm"]')
     loaded = load(tmp_path / "b.toml", REGISTRY)
     assert str(tmp_path / "base/f.csv") in str(loaded.datasets[0].parameters)
+    assert (loaded.name, loaded.seeds, [a.name for a in loaded.attacks]) == ("b", [4], ["fgsm"])
 
 
 def test_what_is_shared_names_no_folder_of_this_machine(tmp_path):
@@ -143,7 +144,6 @@ def test_what_is_shared_names_no_folder_of_this_machine(tmp_path):
     loaded = load({"datasets": [{"use": "table", "path": paths, "label": "y"}]}, REGISTRY)
     assert loaded.dump()["datasets"][0]["path"] == ["monday.csv", "days/tuesday.csv"]
     assert loaded.dump(private=True)["datasets"][0]["path"][0] == paths[0]
-    assert (loaded.name, loaded.seeds, [a.name for a in loaded.attacks]) == ("b", [4], ["fgsm"])
 
 
 WORDS = st.sampled_from(
