@@ -29,12 +29,12 @@ from sage_bench.registry import Registry
 from sage_bench.results import Results
 from sage_bench.spreadsheet import write_csv
 
-Progress = Callable[[list[Step]], AbstractContextManager[Watcher]]
-"""Given the steps about to run, a context that watches them."""
+Progress = Callable[[list[Step], Mapping[str, int]], AbstractContextManager[Watcher]]
+"""Given the steps about to run and the known sizes of datasets, a context that watches them."""
 
 
 @contextmanager
-def silently(steps: list[Step]) -> Iterator[Watcher]:
+def silently(steps: list[Step], sizes: Mapping[str, int]) -> Iterator[Watcher]:
     yield lambda step, ended: None
 
 
@@ -71,6 +71,16 @@ class Run:
     def wanted(self) -> list[Step]:
         return [*self.plan.loading, *(measure.step for measure in self.plan.measures)]
 
+    def sizes(self, reader: Execution) -> dict[str, int]:
+        """The rows of each dataset. `reader` reads those that are not in the cache."""
+        sizes = {}
+        for name, bench in {bench.dataset.name: bench for bench in self.plan.benches}.items():
+            step = self.plan.descriptions(bench)[1]
+            source = self.execution if self.execution.done(step) else reader
+            source.run([step])
+            sizes[name] = sum(source.value(step)["rows"].values()) if source.done(step) else 0
+        return sizes
+
     def execute(
         self,
         out: Path | None = None,
@@ -85,15 +95,17 @@ class Run:
             execution.workers = Cluster(self.cache, self.registry.files, scheduler)
         elif jobs > 1:
             execution.workers = Processes(self.cache, self.registry.files, jobs)
-        missing = execution.missing(self.wanted)
-        with closing(execution.workers), progress(missing) as watch:
-            execution.workers.check(missing)
-            execution.run(plan.loading, watch)
-            for count, track in enumerate(plan.tracks, 1):
-                steps = execution.missing(m.step for m in plan.measures if m.track == track)
-                execution.run(steps, watch)
-                if out is not None and steps and count < len(plan.tracks):
-                    self._save(*collect(plan, execution, plan.tracks[:count], self.command), out)
+        with closing(execution.workers):
+            execution.workers.check(execution.missing(self.wanted))
+            with progress(execution.missing(plan.loading), {}) as watch:
+                execution.run(plan.loading, watch)
+            with progress(execution.missing(self.wanted), self.sizes(execution)) as watch:
+                for count, track in enumerate(plan.tracks, 1):
+                    steps = execution.missing(m.step for m in plan.measures if m.track == track)
+                    execution.run(steps, watch)
+                    if out is not None and steps and count < len(plan.tracks):
+                        so_far = collect(plan, execution, plan.tracks[:count], self.command)
+                        self._save(*so_far, out)
         results, tables = collect(plan, execution, plan.tracks, self.command)
         if out is not None:
             self._save(results, tables, out)

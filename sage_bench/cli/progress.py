@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -26,7 +26,7 @@ LOG_EVERY = 20
 
 
 @contextmanager
-def watching(steps: list[Step]) -> Iterator[Watcher]:
+def watching(steps: list[Step], sizes: Mapping[str, int]) -> Iterator[Watcher]:
     console = terminal.console(stderr=True)
     bar = Progress(
         BarColumn(bar_width=20),
@@ -39,14 +39,14 @@ def watching(steps: list[Step]) -> Iterator[Watcher]:
         speed_estimate_period=3600,
         disable=not console.is_terminal,
     )
-    task = bar.add_task("", total=sum(step.cost for step in steps), count="")
+    task = bar.add_task("", total=sum(step.seconds(sizes) for step in steps), count="")
     done, logged = 0, time.monotonic()
 
     def watch(step: Step, ended: bool) -> None:
         nonlocal done, logged
         if ended:
             done += 1
-            bar.update(task, advance=step.cost)
+            bar.update(task, advance=step.seconds(sizes))
             return
         doing = f"{step.dataset}, seed {step.seed}: {step.stage} {step.name}"
         bar.update(task, description=doing, count=f"{done}/{len(steps)} steps")
@@ -62,7 +62,8 @@ def watching(steps: list[Step]) -> Iterator[Watcher]:
 def show_plan(run: Run, jobs: int, console: Console) -> None:
     """Print each dataset's steps by stage. Datasets are read for their size; nothing is stored."""
     missing = {step.key for step in run.execution.missing(run.wanted)}
-    rows = _row_counts(run)
+    with TemporaryDirectory() as folder:
+        rows = run.sizes(Execution(Workers(Cache(Path(folder)), run.registry.files)))
     groups: dict[tuple[str, str], list[Step]] = {}
     for step in closure(run.wanted):
         groups.setdefault((step.dataset, step.stage), []).append(step)
@@ -73,7 +74,7 @@ def show_plan(run: Run, jobs: int, console: Console) -> None:
     seconds = 0.0
     for (dataset, stage), steps in sorted(groups.items(), key=lambda g: list(rows).index(g[0][0])):
         todo = [step for step in steps if step.key in missing]
-        seconds += sum(0.02 + step.cost * rows[dataset] / 100_000 for step in todo)
+        seconds += sum(step.seconds(rows) for step in todo)
         names = list(dict.fromkeys(step.name for step in todo or steps))
         what = ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
         table.add_row(
@@ -83,16 +84,3 @@ def show_plan(run: Run, jobs: int, console: Console) -> None:
     console.print(f"{run.suite.name}: seeds {seeds}; tracks {tracks}; on {run.plan.device}", table)
     estimate = timedelta(seconds=max(round(seconds / jobs), bool(missing)))
     console.print(f"{len(missing)} steps to run, in very roughly {estimate} with --jobs {jobs}.")
-
-
-def _row_counts(run: Run) -> dict[str, int]:
-    counts = {}
-    with TemporaryDirectory() as folder:
-        scratch = Execution(Workers(Cache(Path(folder)), run.registry.files))
-        for bench in {bench.dataset.name: bench for bench in run.plan.benches}.values():
-            step = run.plan.descriptions(bench)[1]
-            source = run.execution if run.execution.done(step) else scratch
-            source.run([step])
-            sizes = source.value(step)["rows"] if source.done(step) else {}
-            counts[bench.dataset.name] = sum(sizes.values())
-    return counts

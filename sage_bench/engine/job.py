@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import pickle
+import platform
 import random
 import threading
 import time
@@ -96,6 +98,15 @@ class Parcel:
         return job
 
 
+@contextmanager
+def _returning_memory() -> Iterator[None]:
+    """glibc keeps what a step has freed, which on millions of rows is a gigabyte for each job."""
+    yield
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@_returning_memory()
 def perform(sent: Job | Parcel, cache: Cache) -> Fault | None:
     """Run a job on private copies of its inputs, and put its result in the cache."""
     try:

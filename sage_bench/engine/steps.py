@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -58,6 +59,8 @@ class Step:
     name: str
     cost: float
     """Very roughly, its seconds on one core for a dataset of 100,000 rows."""
+    limit: float = math.inf
+    """For a step that works on a sample: the size of dataset from which it takes no longer."""
     key: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -67,6 +70,10 @@ class Step:
 
     def __repr__(self) -> str:
         return f"Step({self.stage} {self.name})"
+
+    def seconds(self, sizes: Mapping[str, int]) -> float:
+        """Very roughly, its time on one core, given the rows of those datasets that are known."""
+        return 0.02 + self.cost * min(sizes.get(self.dataset, 100_000), self.limit) / 100_000
 
     @cached_property
     def inputs(self) -> list[Step]:

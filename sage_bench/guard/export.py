@@ -58,7 +58,7 @@ def export(
     if origin.device != "cpu" and not execution.done(step):
         raise InputError(f"{system!r} left the cache, and a GPU may not train its like. {again}")
     if missing := execution.missing(wanted):
-        with progress(missing) as watch:
+        with progress(missing, {}) as watch:
             execution.run(wanted, watch)
     for failed, fault in execution.faults.values():
         raise MethodError(f"{failed.stage} {failed.name} failed: {fault.message}")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from sage_bench.data.split import split
+from sage_bench.data.split import SHARES, split
 from sage_bench.engine.steps import Call, Step, digest
 from sage_bench.entries import Entry
+from sage_bench.nested import gather
 from sage_bench.results import UNDEFENDED, Stage
 from sage_bench.tracks import selection, stages
 from sage_bench.tracks.stages import Rules
@@ -45,9 +47,10 @@ class Bench:
     ) -> Step:
         """A step seeded by the suite's seed, the function's name and the names in `draws`."""
         seed = int(digest([self.seed, function.__name__, *draws])[:8], 16)
-        return Step(
-            function, arguments, seed, self.setting, self.dataset.name, self.seed, stage, name, cost
-        )
+        limits = [source.limit for source in gather(arguments, Step)]
+        limit = min([(arguments.get("max_rows") or math.inf) / SHARES["test"], *limits])
+        place = self.setting, self.dataset.name, self.seed, stage, name
+        return Step(function, arguments, seed, *place, cost, limit)
 
     @cached_property
     def table(self) -> Step:

@@ -1,11 +1,14 @@
+import platform
 import tracemalloc
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import torch
 
 from sage_bench.engine.cache import Cache
+from sage_bench.engine.job import Job, perform
 
 ROWS = 300_001
 
@@ -59,3 +62,16 @@ def test_rows_are_stored_and_read_without_a_copy(cache):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < rows.nbytes / 10 and torch.equal(back, rows)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators do it themselves")
+def test_a_job_gives_back_the_memory_that_it_freed(cache):
+    kept = []
+
+    def litter():
+        blocks = [bytearray(50_000) for _ in range(4000)]
+        kept.extend(blocks[::100])  # so that the heap cannot simply shrink
+        return psutil.Process().memory_info().rss
+
+    assert perform(Job("key", 0, litter, {}), cache) is None
+    assert psutil.Process().memory_info().rss < cache.get("key") - 100e6

@@ -53,7 +53,7 @@ class WorstCase(Track, Effort):
         effort = Effort(**self.model_dump(include=set(Effort.model_fields)))
         for system, detector in bench.systems(self).items():
             given = {"detector": detector, "rows": rows}
-            cost = 4 if system in bench.defenses else 30
+            cost = 15 if system in bench.defenses else 130
             yield (
                 system,
                 bench.step(
