@@ -47,10 +47,12 @@ class Transfer(Track, Rules):
         labels = bench.step("load", "classes", class_labels, split=bench.split)
         scored: dict[tuple[str, str], Step] = {}
         for system, detector in bench.systems(self).items():
+            cost = 0.04 if system in bench.defenses else 0.4
             for attack, (eps, sets) in replays.items():
                 given: Any = {"attack": attack, "eps": eps, "sets": sets, "labels": labels}
+                given["detector"] = detector
                 scored[system, attack] = bench.step(
-                    "evaluate", system, replay, draws=[attack], cost=0.2, detector=detector, **given
+                    "evaluate", system, replay, draws=[attack], cost=cost, **given
                 )
                 yield system, scored[system, attack]
             yield system, bench.step("evaluate", system, latency.of, detector=detector, rows=rows)
