@@ -34,7 +34,7 @@ def now():
     """A round in which the label is the sign of the first column, and 100 rows are labelled."""
     x = rows(500)
     forest = Forest(x[:100], 2 * (x[:100, 0] > 0), 3, trees=20, depth=12, rows=100)
-    return Round(x[100:], forest, sb.Pool(x, 3, np.zeros(500, int)), np.arange(100))
+    return Round(np.arange(100, 500), forest, sb.Pool(x, 3, np.zeros(500, int)), np.arange(100))
 
 
 def test_probabilities_are_scikit_learns_padded_with_zeros():

@@ -20,5 +20,5 @@ class BatchMode(Rounds):
         def merit(distance: Tensor, rows: Tensor) -> Tensor:
             return torch.lerp(doubt[rows], distance / (1 + distance), unlabelled)
 
-        x = np.concatenate([now.pool.x[now.labelled], now.x])
+        x = now.pool.x[np.concatenate([now.labelled, now.working])]
         return farthest_first(x, taken, size, merit) - taken

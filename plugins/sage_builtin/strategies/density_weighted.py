@@ -19,8 +19,9 @@ class DensityWeighted(Rounds):
     """How many unlabelled rows, evenly spaced through the pool, the density is estimated from."""
 
     def pick(self, now: Round, size: int) -> np.ndarray:
-        spaced = np.linspace(0, len(now.x) - 1, min(self.references, len(now.x)), dtype=int)
-        return top(now.forest.doubt(now.x) * density(now.x, now.x[spaced]) ** self.beta, size)
+        x = now.x
+        spaced = np.linspace(0, len(x) - 1, min(self.references, len(x)), dtype=int)
+        return top(now.forest.doubt(x) * density(x, x[spaced]) ** self.beta, size)
 
 
 def density(x: np.ndarray, references: np.ndarray) -> np.ndarray:

@@ -33,7 +33,8 @@ class Eoal(Rounds):
 
     def pick(self, now: Round, size: int) -> np.ndarray:
         forest, members = now.forest, now.pool.members
-        axes = forest.projection(now.x[uniform(len(now.x), SVD_ROWS)], self.dimensions)
+        sample = now.working[uniform(len(now.working), SVD_ROWS)]
+        axes = forest.projection(now.pool.x[sample], self.dimensions)
         both = forest.average(now.x, torch.cat([forest.shares, axes], 1))
         p, features = both[:, :members], both[:, members:]
         distances = torch.cdist(features, centres(features, members))

@@ -34,12 +34,15 @@ class Forest:
 
     def average(self, x: np.ndarray, values: Tensor) -> Tensor:
         """The mean of `values`, `(nodes, width)`, over each row's leaves."""
+        means = values.new_empty(len(x), values.shape[1])
 
-        def look_up(rows: np.ndarray) -> Tensor:
-            return torch.nn.functional.embedding_bag(torch.from_numpy(self.leaves(rows)), values)
+        def look_up(start: int) -> None:
+            leaves = torch.from_numpy(self.leaves(x[start : start + CHUNK]))
+            means[start : start + CHUNK] = torch.nn.functional.embedding_bag(leaves, values)
 
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            return torch.cat(list(threads.map(look_up, np.split(x, range(CHUNK, len(x), CHUNK)))))
+            list(threads.map(look_up, range(0, len(x), CHUNK)))
+        return means
 
     def probabilities(self, x: np.ndarray) -> Tensor:
         """Each label's probability, `(n, members)`; 0 for a label that the forest never saw."""

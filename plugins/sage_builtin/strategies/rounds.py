@@ -15,12 +15,17 @@ from sage_builtin.strategies.sampling import Ask, stratified, uniform
 class Round(NamedTuple):
     """What a strategy knows when it picks a batch."""
 
-    x: np.ndarray
-    """The working set: unlabelled rows to pick from."""
+    working: np.ndarray
+    """The pool's indices of the unlabelled rows to pick from."""
     forest: Forest
     pool: sb.Pool
     labelled: np.ndarray
     """The pool's indices that were asked for so far."""
+
+    @property
+    def x(self) -> np.ndarray:
+        """A copy of the working rows. It is large, so it lasts only as long as it is used."""
+        return self.pool.x[self.working]
 
 
 class Rounds(sb.Strategy):
@@ -41,7 +46,7 @@ class Rounds(sb.Strategy):
 
     @abstractmethod
     def pick(self, now: Round, size: int) -> np.ndarray:
-        """The indices of `size` rows of `now.x`."""
+        """The positions in `now.working` of `size` rows."""
 
     def choose(self, pool: sb.Pool, ask: Ask, budget: int) -> np.ndarray:
         budget = min(budget, len(pool))
@@ -54,7 +59,7 @@ class Rounds(sb.Strategy):
             forest = Forest(x, labels, pool.members, self.trees, self.depth, self.tree_rows)
             working = np.delete(np.arange(len(pool)), labelled)
             working = working[uniform(len(working), max(self.working_set, 10 * size))]
-            picked = self.pick(Round(pool.x[working], forest, pool, labelled), size)
+            picked = self.pick(Round(working, forest, pool, labelled), size)
             labelled = np.concatenate([labelled, working[picked]])
         ask(labelled)
         return labelled
