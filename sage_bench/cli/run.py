@@ -10,7 +10,16 @@ from sage_bench.cli import terminal
 from sage_bench.cli.terminal import CacheDir, DataDir, Plugins
 
 MAX_DEFAULT_JOBS = 4
-"""Each job holds a copy of the dataset, so more than this is the user's choice."""
+JOB_BYTES = 4e9
+"""What one job needs on two million rows, with some room."""
+
+
+def default_jobs() -> int:
+    import psutil
+    from loky import cpu_count
+
+    room = int(psutil.virtual_memory().total // JOB_BYTES)
+    return max(1, min(cpu_count(), room, MAX_DEFAULT_JOBS))
 
 
 def _names(flag: str, text: str) -> Any:
@@ -34,7 +43,7 @@ def run(
     device: Annotated[str, typer.Option(metavar="cpu|cuda|auto")] = "cpu",
     jobs: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Local processes [default: your cores, up to 4]."),
+        typer.Option(min=1, metavar="N", help="Local processes [default: up to 4, if they fit]."),
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
@@ -44,8 +53,6 @@ def run(
     ] = False,
 ) -> None:
     """Run a suite, and write its results and report."""
-    from loky import cpu_count
-
     from sage_bench import report
     from sage_bench.cli import progress
     from sage_bench.runner import Run
@@ -63,7 +70,7 @@ def run(
     )
     for problem in planned.registry.broken:
         terminal.complain(f"warning: {problem}")
-    jobs = jobs or min(cpu_count(), MAX_DEFAULT_JOBS)
+    jobs = jobs or default_jobs()
     console = terminal.console()
     if dry_run:
         progress.show_plan(planned, jobs, console)

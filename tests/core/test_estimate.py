@@ -1,5 +1,9 @@
 from contextlib import contextmanager
+from types import SimpleNamespace
 
+import pytest
+
+from sage_bench.cli.run import default_jobs
 from sage_bench.engine.steps import closure
 from sage_bench.runner import Run
 
@@ -31,3 +35,12 @@ def test_progress_is_told_the_size_of_each_dataset(suite):
     Run({"datasets": datasets, "model": {"epochs": 1}}).execute(progress=progress)
     assert told[0] == ({}, {"load"})
     assert told[1][0] == {"d300": 300, "d600": 600}
+
+
+@pytest.mark.parametrize(
+    ("cores", "memory", "jobs"), [(2, 24e9, 2), (16, 64e9, 4), (16, 8.2e9, 2), (16, 2e9, 1)]
+)
+def test_the_default_jobs_fit_the_cores_and_the_memory(monkeypatch, cores, memory, jobs):
+    monkeypatch.setattr("loky.cpu_count", lambda: cores)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=memory))
+    assert default_jobs() == jobs
