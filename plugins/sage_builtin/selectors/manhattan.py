@@ -81,7 +81,7 @@ def _search(
     """Go down the nearer half first. A distance that counts is added up column by column."""
     found = np.zeros(len(queries), np.int64)
     for q in range(len(queries)):
-        least, waiting = np.inf, [(0.0, 0)]
+        least, waiting = np.float32(np.inf), [(0.0, 0)]
         while waiting:
             bound, box = waiting.pop()
             if bound > least:
