@@ -68,6 +68,11 @@ def test_the_nearest_row_is_brute_forces_ties_included(known, grid):
     assert np.array_equal(Index(x).nearest(queries, threads=2), expected)
 
 
+def test_queries_that_rule_out_few_boxes_still_find_the_nearest_row():
+    x, queries = (np.random.randint(4, size=(n, 30)).astype(np.float32) for n in (5000, 300))
+    assert np.array_equal(Index(x).nearest(queries), cdist(queries, x, "cityblock").argmin(1))
+
+
 def test_the_nearest_row_is_that_of_float32_sums_in_column_order():
     """Rows that are shuffles of one another differ in distance by rounding alone."""
     x = np.random.default_rng(0).permuted(np.tile(np.random.rand(70), (2000, 1)), axis=1)

@@ -22,16 +22,16 @@ class NearestRouter(Classifying):
 
     def classify_onnx(self, graph: sb.Graph, x: str) -> str:
         """Every distance, added up column by column as the index does, so that ties fall alike."""
-        order = self._index.rows.argsort()
+        rows, columns = self._index.known()
 
         def nearest(row: str) -> str:
             total = graph.constant(0.0)
-            for i, column in enumerate(self._index.values[order].T):
+            for i, column in enumerate(columns):
                 gap = graph.op("Sub", column, graph.op("Gather", row, i))
                 total = graph.op("Add", total, graph.op("Abs", gap))
             return graph.op("ArgMin", total, keepdims=0)
 
-        return graph.op("Gather", self._index.rows[order], graph.each_row(x, nearest))
+        return graph.op("Gather", rows, graph.each_row(x, nearest))
 
 
 class Nearest(sb.Selector):
