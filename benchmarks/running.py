@@ -22,7 +22,7 @@ def seconds(*words: object) -> float:
     return time.perf_counter() - start
 
 
-def main(paper: bool = True) -> None:
+def main() -> None:
     rows = [("--help", min(seconds("--help") for _ in range(5)))]
     with tempfile.TemporaryDirectory() as name:
         (small := Path(name, "small.toml")).write_text(SMALL)
@@ -33,6 +33,7 @@ def main(paper: bool = True) -> None:
 
         rows += [(f"Six defenses, --jobs {jobs}", run(small, jobs)) for jobs in (1, 2)]
         options = "--dataset", "unsw-nb15", "--track", "transfer"
-        for state in ("cold", "from the cache") if paper else ():
+        for state in ("cold", "from the cache"):
             rows.append((f"paper --track transfer, {state}", run("paper", 2, *options)))
+        rows.append(("paper, its other tracks", run("paper", 2, *options[:2])))
     common.show("The command", ["Work", "Seconds"], [(work, f"{s:.2f}") for work, s in rows])
