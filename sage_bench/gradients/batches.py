@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 CPU_CELLS, GPU_CELLS = 700_000, 100_000_000
 """About how many activations a batch holds. On a CPU they should stay in cache."""
+SMALL = 5_000_000
+"""Multiplications in a forward pass below which waking a second thread costs more than it saves."""
 
 
 def sweep(
@@ -85,12 +87,14 @@ def spread(
         with _evaluating(detector):
             return [batch(slice(None), None)]
     threads = torch.get_num_threads()
-    if not shared or threads == 1:
+    small = x.is_cpu and len(x) * sum(layer.weight.numel() for layer in layers) < SMALL
+    if threads == 1 or not (shared or small):
         return list(map(batch, cuts, seeds))
     try:
-        return list(_pool(threads, os.getpid()).map(batch, cuts, seeds))
+        torch.set_num_threads(1)
+        return list((_pool(threads, os.getpid()).map if shared else map)(batch, cuts, seeds))
     finally:
-        torch.set_num_threads(threads)  # a new worker also changed the default for later threads
+        torch.set_num_threads(threads)
 
 
 @contextmanager
