@@ -60,8 +60,10 @@ class Processes(Workers):
     def submit(self, step: Step) -> Future[Any]:
         if is_unsaved(step):
             return super().submit(step)
-        if not self.idle:
-            self.idle.append(ProcessPoolExecutor(1, env=ENVIRONMENT, initializer=_follow_parent))
+        while len(self.idle) + len(self.busy) < self.slots:
+            pool = ProcessPoolExecutor(1, env=ENVIRONMENT, initializer=_follow_parent)
+            pool.submit(int)  # starts it, so that all import torch side by side
+            self.idle.append(pool)
         pool = self.busy[step.key] = self.idle.pop()
         future: Future[Any] = pool.submit(perform, Parcel.of(step, self.plugins), self.cache)
         return future
