@@ -65,7 +65,8 @@ def measure(name: str, folder: Path, jobs: int | None) -> None:
         f"Memory of the paper suite on generated {name} rows",
         ["Step", "Private GB", "With mapped files, GB"],
         peaks.sort_values("resident", ascending=False).head(15).round(2).itertuples(),
-        f"Target: 12 GB. The cache took {stored:.1f} GB, and the run "
+        f"Target: 12 GB. Private memory peaked at {samples.private.max():.1f} GB. "
+        f"The cache took {stored:.1f} GB, and the run "
         f"{samples.time.max() - samples.time.min():.0f} s with --jobs {jobs or 'left out'}. "
         "Jobs share mapped files, which count here once for each.",
     )

@@ -33,7 +33,8 @@ def main() -> None:
 
         rows += [(f"Six defenses, --jobs {jobs}", run(small, jobs)) for jobs in (1, 2)]
         options = "--dataset", "unsw-nb15", "--track", "transfer"
-        for state in ("cold", "from the cache"):
-            rows.append((f"paper --track transfer, {state}", run("paper", 2, *options)))
+        for jobs, state in (1, "cold"), (2, "cold"), (2, "from the cache"):
+            work = f"paper --track transfer, --jobs {jobs}, {state}"
+            rows.append((work, run("paper", jobs, *options)))
         rows.append(("paper, its other tracks", run("paper", 2, *options[:2])))
     common.show("The command", ["Work", "Seconds"], [(work, f"{s:.2f}") for work, s in rows])
