@@ -51,7 +51,8 @@ class Index:
             edges[:, box] = inside.min((0, 1)), inside.max((0, 1))
             if not half:
                 leaves[leaf] = inside[0].T
-        self._tree, self._depth = Tree(boxes, *edges, leaves, rows), boxes[:, 2].max()
+        self._tree = Tree(boxes, edges[0], edges[1], leaves, rows)
+        self._depth = boxes[:, 2].max()
 
     def known(self) -> tuple[np.ndarray, np.ndarray]:
         """The index of each distinct row, rising, and their values as `(columns, n)`."""
