@@ -81,3 +81,9 @@ def cli(capsys):
         return Exit(stopped.value.code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_width(monkeypatch):
+    """Tables are laid out to `$COLUMNS`, which a shell may set and xdist's workers inherit."""
+    monkeypatch.delenv("COLUMNS", raising=False)
