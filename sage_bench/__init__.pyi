@@ -13,6 +13,7 @@ from .contracts import Download as Download
 from .contracts import Selector as Selector
 from .contracts import Strategy as Strategy
 from .data.classes import find_benign as find_benign
+from .data.classes import merge_benign as merge_benign
 from .data.classes import tidy_classes as tidy_classes
 from .data.classes import two_classes as two_classes
 from .data.files import File as File
@@ -38,6 +39,7 @@ from .detectors import scores as scores
 from .errors import InputError as InputError
 from .errors import MethodError as MethodError
 from .errors import nearest_choice as nearest_choice
+from .errors import refuse_url as refuse_url
 from .gradients.adaptive import Best as Best
 from .gradients.adaptive import adaptive_ascend as adaptive_ascend
 from .gradients.batches import sweep as sweep

@@ -1,6 +1,7 @@
 """Asking a detector, and joining a router with its portfolio into one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +11,26 @@ from sage_bench.errors import MethodError
 BATCH = 16_384
 
 
+@contextmanager
+def evaluating(detector: object) -> Iterator[None]:
+    """Eval mode, after which each part gets its own mode back."""
+    parts = list(detector.modules()) if isinstance(detector, nn.Module) else []
+    modes = [part.training for part in parts]
+    if any(modes):
+        parts[0].eval()
+    try:
+        yield
+    finally:
+        for part, mode in zip(parts, modes, strict=True):
+            if part.training != mode:
+                part.training = mode
+
+
 @torch.no_grad()
 def scores(detector: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """The detector's class scores, in batches. NaN is an error, never an answer."""
-    given = torch.cat([detector(batch.clone()) for batch in x.split(BATCH)])
+    """The detector's class scores, in eval mode and in batches. NaN is an error."""
+    with evaluating(detector):
+        given = torch.cat([detector(batch.clone()) for batch in x.split(BATCH)])
     if given.ndim != 2 or len(given) != len(x):
         raise MethodError(f"A detector gave shape {tuple(given.shape)} for {len(x)} rows.")
     if given.isnan().any():

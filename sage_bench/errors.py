@@ -1,7 +1,9 @@
 """The errors that users see, and the wording that they share."""
 
 import difflib
+import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -41,6 +43,20 @@ def require(name: str, valid: Iterable[str], message: str) -> None:
     """Refuse a name that is not among `valid`, and offer the nearest."""
     if name not in (valid := list(valid)):
         raise InputError(f"{message} {name!r}. {nearest_choice(name, valid)}")
+
+
+def refuse_url(path: Path | str) -> None:
+    """Say so where a file that is not there is a URL, which a `Path` has mangled."""
+    found = re.search(r"\b(https?|s?ftps?|s3|gs|hdfs):/+(.*)", Path(path).as_posix(), re.IGNORECASE)
+    if found and not Path(path).exists():
+        raise InputError(f"{found[1]}://{found[2]} is a URL. Download the file, and give its path.")
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that it cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
 
 
 def explain(error: ValidationError, place: str, keys: Iterable[str] = ()) -> InputError:

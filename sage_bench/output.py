@@ -50,10 +50,11 @@ def publishing(out: Path, keep_earlier: Callable[[], bool] = lambda: False) -> I
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that becomes `path` only once it is whole. A device or a pipe is written to as is."""
+def replacing(path: Path, live: bool = False) -> Iterator[IO[bytes]]:
+    """A file that becomes `path` only once it is whole, unless it is `live`, a device or a pipe."""
     try:
-        if path.exists() and not path.is_file():
+        if live or (path.exists() and not path.is_file()):
+            path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 yield file
             return

@@ -15,7 +15,7 @@ import torch
 from sage_bench.engine import fingerprint
 from sage_bench.engine.steps import Call, Step, digest
 from sage_bench.entries import Entry
-from sage_bench.errors import InputError, nearest_choice, require
+from sage_bench.errors import InputError, nearest_choice, refuse_url, require
 from sage_bench.output import file_hash
 from sage_bench.suite import Suite
 from sage_bench.tracks import TRACKS, stages
@@ -91,11 +91,17 @@ class Plan:
         models = [s for bench in self.benches for s in bench.defenses.values() if s.stage == "load"]
         return [step for bench in self.benches for step in self.descriptions(bench)] + models
 
+    @property
+    def has_plugins(self) -> bool:
+        """Whether any method comes from outside this package."""
+        return any(call.entry.method.package != "sage-bench" for call in self._calls.values())
+
     def call(self, entry: Entry) -> Call:
         if id(entry) not in self._calls:
             files = {}
             for path in entry.build().files(self._folder(entry)):
                 if not path.is_file():
+                    refuse_url(path)
                     beside = (p.name for p in path.parent.glob("*"))
                     hint = nearest_choice(path.name, beside) if path.parent.is_dir() else ""
                     raise InputError(f"{entry.name}: there is no file {path}. {hint}".strip())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from sage_bench.errors import InputError, explain
+from sage_bench.errors import InputError, explain, refuse_url
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -133,6 +133,7 @@ class Results(Part):
     @classmethod
     def load(cls, path: Path | str) -> Results:
         """Read a `results.json`, or the one in a run's folder."""
+        refuse_url(path)
         path = Path(path) / "results.json" if Path(path).is_dir() else Path(path)
         try:
             return cls.model_validate_json(path.read_bytes(), strict=True)

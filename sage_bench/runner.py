@@ -93,9 +93,9 @@ class Run:
         plan, execution = self.plan, self.execution
         if scheduler:
             execution.workers = Cluster(self.cache, self.registry.files, scheduler)
-        elif jobs > 1:
+        elif jobs > 1 or plan.has_plugins:  # whose code may end its process
             execution.workers = Processes(self.cache, self.registry.files, jobs)
-        with closing(execution.workers):
+        with closing(execution.workers), self.cache.in_use():
             execution.workers.check(execution.missing(self.wanted))
             with progress(execution.missing(plan.loading), {}) as watch:
                 execution.run(plan.loading, watch)
@@ -106,7 +106,7 @@ class Run:
                     if out is not None and steps and count < len(plan.tracks):
                         so_far = collect(plan, execution, plan.tracks[:count], self.command)
                         self._save(*so_far, out)
-        results, tables = collect(plan, execution, plan.tracks, self.command)
+            results, tables = collect(plan, execution, plan.tracks, self.command)
         if out is not None:
             self._save(results, tables, out)
         return results

@@ -14,6 +14,7 @@ import jinja2
 import pandas as pd
 
 from sage_bench.data import leaks
+from sage_bench.data.classes import sounding_harmless
 from sage_bench.data.read import MixedColumns
 from sage_bench.data.table import Labelled, label
 from sage_bench.entries import EntryReader
@@ -27,6 +28,8 @@ class Starter:
     text: str
     data: Labelled
     """The file as the suite will read it."""
+    likely: list[str]
+    """Classes that sound harmless, but count as attacks."""
 
 
 def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = None) -> Starter:
@@ -67,6 +70,7 @@ def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = No
     listed = {"benign", "drop", "auto_drop", *types}
     values = {key: value for key, value in settings.items() if key not in listed}
     values |= {key: value for key, value in dataset if key in values and gather(value, Path)}
+    likely = sounding_harmless(name for name in data.classes if name != table.benign)
     text = template.render(
         out=out,
         model=model,
@@ -74,14 +78,23 @@ def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = No
         settings=substitute(values, Path, lambda path: _portable(path, out.parent)),
         rows=len(data.y),
         classes=data.describe()["classes"],
-        benign=table.benign,
+        benign=list(table.merged) or table.benign,
+        likely=likely,
+        heavy=[name for name in types["numbers"] if _is_heavy_tailed(table.frame[name])],
         drop=table.drop,
         types=types,
         controlled=list(table.constraints.controlled) if table.constraints else [],
         clock=next((n for n, why in table.drop.items() if why.startswith(leaks.CLOCK)), None),
         address=next((n for n, why in table.drop.items() if why == leaks.ADDRESS), None),
     )
-    return Starter(text, data)
+    return Starter(text, data, likely)
+
+
+def _is_heavy_tailed(column: pd.Series) -> bool:
+    """Whether a few cells make its deviation so large that standardising flattens the others."""
+    values = column[column.abs() < inf]
+    bulk = values[values.between(*values.quantile([0.02, 0.98]))]
+    return bool(0 < 5 * bulk.std() < values.std())
 
 
 def _remark(column: pd.Series) -> str:

@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeInt
 
 from sage_bench.data.space import Scaling
 from sage_bench.entries import Entry, EntryReader
-from sage_bench.errors import InputError, nearest_choice, require
+from sage_bench.errors import InputError, nearest_choice, refuse_url, require
 from sage_bench.registry import Registry
 from sage_bench.report.declared import Report
 from sage_bench.results import CEILING, CLEAN, ORACLE, RESERVED, UNDEFENDED
@@ -159,6 +159,7 @@ def _find(name: str, folder: Path) -> Path:
         return (folder / name).absolute()
     if name in shipped:
         return shipped[name].resolve()
+    refuse_url(name)
     beside = [str(Path(name).with_name(p.name)) for p in (folder / name).parent.glob("*.toml")]
     raise InputError(f"There is no suite {name!r}. {nearest_choice(name, [*shipped, *beside])}")
 

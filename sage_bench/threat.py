@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from sage_bench.detectors import evaluating
 from sage_bench.errors import MethodError
 
 if TYPE_CHECKING:
@@ -72,6 +73,10 @@ class Threat:
         """The threat in which one-hot columns move as numbers do."""
         return replace(self, mutable=torch.ones_like(self.mutable))
 
+    def without_range(self) -> Threat:
+        """The threat in which values may leave their training range."""
+        return replace(self, lower=self.lower - math.inf, upper=self.upper + math.inf)
+
     def at(self, eps: float) -> Threat:
         return replace(self, eps=eps)
 
@@ -90,7 +95,8 @@ def attack(method: Attack, detector: nn.Module, x: Tensor, y: Tensor, threat: Th
     """Run one attack on one detector, and hold what it proposes to the threat."""
     name = type(method).__name__
     lent = {limit: getattr(threat, limit).clone() for limit in ("lower", "upper", "mutable")}
-    proposed = method.perturb(detector.eval(), x.clone(), y.clone(), replace(threat, **lent))
+    with evaluating(detector):
+        proposed = method.perturb(detector, x.clone(), y.clone(), replace(threat, **lent))
     if not isinstance(proposed, Tensor) or proposed.shape != x.shape:
         raise MethodError(f"{name}.perturb must give a tensor of shape {tuple(x.shape)}.")
     proposed, held = proposed.detach().to(x), torch.empty_like(x)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, TypeVar
 
+import numpy as np
+import pandas as pd
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -69,6 +71,16 @@ class Task:
     undefended: nn.Module | None = None
     categories_move: bool = False
     """The track's attacker moves one-hot columns too, and so does `threat`."""
+    merged: Sequence[str] = ()
+    """The harmless classes of the files, where the benign class stands for several."""
+    frame: pd.DataFrame | None = None
+    """For a `raw` defense: the training and validation rows as they were read, by `source`."""
+
+    def raw(self, rows: Rows) -> dict[str, np.ndarray]:
+        """Some of the training or validation rows, as a `raw` defense's module takes them."""
+        if self.frame is None:
+            return self.space.raw(self.space.decode(rows.x.cpu().numpy()))
+        return self.space.raw(self.frame.loc[rows.source.cpu().numpy()])
 
     @cached_property
     def epoch(self) -> Tensor:
@@ -135,9 +147,10 @@ class Task:
         for epoch in range(plan.epochs):
             model.train()
             rows = self.train.draw(plan.balance)
-            for start in range(0, len(rows), size):
+            # A last row joins the batch before it, since batch norm needs two.
+            for start, end in pairwise([*range(0, max(len(rows) - 1, 1), size), len(rows)]):
                 self.epoch.fill_(epoch + start / len(rows))
-                value = step(rows.x[start : start + size], rows.y[start : start + size])
+                value = step(rows.x[start:end], rows.y[start:end])
             del rows  # or the next epoch's copy would be made beside it
             self.epoch.fill_(epoch + 1)
             model.eval()

@@ -131,10 +131,11 @@ def _boosted(model: Booster, gaps: bool) -> tuple[list[list[Tree]], list[Any]]:
     """Each output's trees, its intercept first, and the sets of categories that they split on."""
     saved = json.loads(model.save_raw("json"))["learner"]["gradient_booster"]
     grown = saved.get("gbtree", saved)["model"]
+    weights = saved.get("weight_drop") or grown.get("weight_drop")  # DART's, by XGBoost's version
     sets: dict[tuple[int, tuple[int, ...]], int] = {}
     outputs = [[_leaf(margin)] for margin in _intercepts(model)]
     for i, (tree, output) in enumerate(zip(grown["trees"], grown["tree_info"], strict=True)):
-        weight = saved["weight_drop"][i] if "weight_drop" in saved else 1
+        weight = weights[i] if weights else 1
         outputs[output].append(_boosted_tree(tree, weight, sets, model.num_features(), gaps))
     return outputs, list(sets)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sage_bench.bounds.crown import WIDEST, linear_margins
 from sage_bench.bounds.intervals import interval_margins
 from sage_bench.bounds.structure import read
-from sage_bench.detectors import predict
+from sage_bench.detectors import evaluating, predict
 from sage_bench.threat import Box, Threat
 
 LEAD = 1e-5
@@ -30,7 +30,8 @@ class Proof(nn.Module):
     @classmethod
     def of(cls, detector: nn.Module, x: Tensor) -> Proof | None:
         """None unless the detector is linear layers and monotone maps. `x` are sample rows."""
-        layers = read(detector, x)
+        with evaluating(detector):
+            layers = read(detector, x)
         return None if layers is None else cls(layers).eval()
 
     def forward(self, lo: Tensor, hi: Tensor, y: Tensor) -> Tensor:

@@ -19,9 +19,9 @@ def new_plugin(
     from sage_bench.registry import kind_named
 
     for file in scaffold.new_plugin(name, kind_named(kind)):
-        print(f"Wrote {file}")
-    print(f"\nNext:\n  pip install -e {name}/\n  sage-bench check {name.name}")
-    print(f"  sage-bench run {name / 'suite.toml'}")
+        terminal.say(f"Wrote {file}")
+    terminal.say(f"\nNext:\n  pip install -e {name}/\n  sage-bench check {name.name}")
+    terminal.say(f"  sage-bench run {name / 'suite.toml'}")
 
 
 def check(

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sage_bench.cli import terminal
 from sage_bench.cli.terminal import CacheDir
 
 
@@ -18,7 +19,7 @@ def cache(
     """Show the size of the cache of finished steps, or prune it."""
     from rich.filesize import decimal
 
-    from sage_bench.engine.cache import Cache, default_folder
+    from sage_bench.engine.cache import Cache, default_folder, default_limit
 
     store = Cache(cache_dir or default_folder())
     entries = {path: path.stat() for path in store.entries()}
@@ -29,6 +30,7 @@ def cache(
         freed = sum(entries.pop(path).st_size for path in old)
         for path in old:
             path.unlink(missing_ok=True)
-        print(f"Removed {len(old):,} entries, {decimal(freed)}.")
+        terminal.say(f"Removed {len(old):,} entries, {decimal(freed)}.")
     size = decimal(sum(stat.st_size for stat in entries.values()))
-    print(f"{store.folder}: {len(entries):,} entries, {size}.")
+    limit = decimal(int(default_limit()))
+    terminal.say(f"{store.folder}: {len(entries):,} entries, {size} of at most {limit}.")

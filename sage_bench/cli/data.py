@@ -30,16 +30,16 @@ def status(names: Names = None, data_dir: DataDir = None, plugins: Plugins = Non
 
     for name, cls, folder in _datasets(names, data_dir, plugins):
         if any(field.is_required() for field in cls.model_fields.values()):
-            print(f"{name}: reads the files that a suite names")
+            terminal.say(f"{name}: reads the files that a suite names")
             continue
         try:
             files = cls().files(folder)
         except InputError as error:
-            print(f"{name}: missing\n  {error}")
+            terminal.say(f"{name}: missing\n  {error}")
             continue
-        print(f"{name}: {'ready' if files else 'missing' if cls.origin else 'has no files'}")
+        terminal.say(f"{name}: {'ready' if files else 'missing' if cls.origin else 'has no files'}")
         for path in files:
-            print(f"  {path} ({decimal(path.stat().st_size)})")
+            terminal.say(f"  {path} ({decimal(path.stat().st_size)})")
 
 
 @app.command()
@@ -61,7 +61,7 @@ def fetch(
             for download in fetching.missing(cls.downloads, folder):
                 with terminal.console(stderr=True).status("Downloading"):
                     fetching.fetch(download, folder, mirror)
-                print(f"{name}: saved {folder / download.file}")
+                terminal.say(f"{name}: saved {folder / download.file}")
         except (InputError, StorageError) as error:
             by_hand = (
                 f" You can also get {cls.origin}, and put it in {folder}." if cls.origin else ""
@@ -70,11 +70,11 @@ def fetch(
             code = max(code, 2 if isinstance(error, InputError) else 1)
             continue
         if cls.downloads:
-            print(f"{name}: complete, hashes verified")
+            terminal.say(f"{name}: complete, hashes verified")
         elif cls.origin:
-            print(f"{name}: has no public address. Get {cls.origin}, and put it in {folder}")
+            terminal.say(f"{name}: has no public address. Get {cls.origin}, and put it in {folder}")
         elif names:
-            print(f"{name}: has nothing to download")
+            terminal.say(f"{name}: has nothing to download")
     raise typer.Exit(code)
 
 

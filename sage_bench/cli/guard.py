@@ -1,8 +1,10 @@
 """`sage-bench export` and `sage-bench predict`."""
 
-import io
+import signal
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,8 +34,10 @@ def export(
 
     card = export(run, system, out, dataset, seed, radius, progress.watching).card
     rows = f"{card.dataset} (synthetic rows)" if card.synthetic else card.dataset
-    print(f"Wrote {out} ({out.stat().st_size / 1e6:.2f} MB): {system} on {rows}, seed {card.seed}.")
-    print(
+    terminal.say(
+        f"Wrote {out} ({out.stat().st_size / 1e6:.2f} MB): {system} on {rows}, seed {card.seed}."
+    )
+    terminal.say(
         f"It answers as the scored system does on {card.agreement:.2%} of {card.rows_checked:,} "
         f"test rows{'; both draw at random' if card.random else ''}."
     )
@@ -55,29 +59,52 @@ def predict(
         typer.Option("--set", metavar="KEY=VALUE", help="separator, decimal, encoding or sheet."),
     ] = None,
 ) -> None:
-    """Give a guard's answer for each row of a file, in order."""
+    """Give a guard's answer for each row of a file or a live pipe, in order."""
     from sage_bench.data.layout import Layout
-    from sage_bench.errors import InputError
+    from sage_bench.data.pipes import Pipe
+    from sage_bench.guard import verdicts
     from sage_bench.guard.runtime import Guard
-    from sage_bench.output import replacing
-    from sage_bench.spreadsheet import write_csv
 
     piped = Path("-")
-    source: Any = sys.stdin.buffer if file == piped else file
-    for given in (guard, Path("/dev/stdin") if file == piped else file):
-        if out != piped and out.is_file() and given.exists() and out.samefile(given):
-            raise InputError(f"--out {out} is an input of this command. Name another file.")
-    settings = terminal.settings(columns, more)
-    layout = Layout.parse(settings, "--set") if settings else None
-    loaded, counts = Guard.load(guard), None
+    if out != piped:
+        verdicts.require_replaceable(out, Path("/dev/stdin") if file == piped else file)
+    layout = Layout.parse(terminal.settings(columns, more), "--set")
     with terminal.hinting("predict"), ExitStack() as stack:
-        target = sys.stdout.buffer if out == piped else stack.enter_context(replacing(out))
-        for answers in loaded.stream(source, layout, keep or (), terminal.complain):
-            write_csv(answers, text := io.StringIO(), header=counts is None)
-            target.write(text.getvalue().encode())
-            target.flush()
-            found = answers["prediction"].value_counts()
-            counts = found if counts is None else counts.add(found, fill_value=0)
-    if out != piped and counts is not None:
-        listed = [f"{n:,.0f} {name}" for name, n in counts.sort_values(ascending=False).items()]
-        print(f"Wrote {counts.sum():,.0f} rows to {out}: {', '.join(listed) or 'the header'}.")
+        source: Any = file
+        if file == piped:
+            source = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+        elif file.is_fifo() or file.is_char_device():
+            source = stack.enter_context(file.open("rb", buffering=0))
+        signals: list[int] = []
+        if live := source is not file and not source.seekable():
+            source = Pipe(source, partial(bool, signals := stack.enter_context(_interrupts())))
+        answers = Guard.load(guard).stream(source, layout, keep or (), terminal.complain)
+        tally = verdicts.write(answers, None if out == piped else out, live)
+    if out != piped:
+        counts = [f"{count:,} {name}" for name, count in tally.classes.most_common()]
+        counts += [f"{tally.errors:,} with no verdict"] * bool(tally.errors)
+        terminal.say(f"Wrote {tally.rows:,} rows to {out}: {', '.join(counts) or 'the header'}.")
+    if tally.errors:
+        terminal.complain(
+            f"error: {tally.errors:,} of {tally.rows:,} rows have no verdict, and say why in the "
+            f"column 'error'. The first: {tally.first_error}"
+        )
+    raise typer.Exit(128 + signals[0] if signals else int(tally.errors > 0))
+
+
+@contextmanager
+def _interrupts() -> Iterator[list[int]]:
+    """The first Ctrl-C or `kill` is only noted here, so that rows on their way are answered."""
+    noted: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if noted:
+            raise KeyboardInterrupt
+        noted.append(number)
+
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield noted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

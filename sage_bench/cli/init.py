@@ -12,11 +12,14 @@ from sage_bench.cli import terminal
 def init(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="CSV, TSV, Parquet, xlsx or Zeek logs."),
+        typer.Argument(metavar="FILE...", help="CSV, TSV, Parquet, xlsx, ARFF, JSON or Zeek logs."),
     ],
     label: Annotated[str, typer.Option(metavar="COLUMN", help="The column of classes.")],
     out: Annotated[Path, typer.Option(metavar="SUITE", help="The TOML file to write.")],
-    benign: Annotated[str | None, typer.Option(metavar="VALUE", help="The harmless class.")] = None,
+    benign: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CLASS", help="A harmless class, or a pattern of them. Repeatable."),
+    ] = None,
     model: Annotated[
         Path | None,
         typer.Option(
@@ -43,9 +46,11 @@ def init(
     from sage_bench import starter
 
     paths = [str(file) for file in files]
-    given = {"path": paths if paths[1:] else paths[0], "label": label, "benign": benign}
-    settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    settings |= terminal.settings(columns, more)
+    given = {"path": paths if paths[1:] else paths[0], "label": label}
+    settings: dict[str, Any] = given | terminal.settings(columns, more)
+    if benign:
+        also = settings.get("benign", [])
+        settings["benign"] = [*benign, *(also if isinstance(also, list) else [also])]
     own = {"path": str(model)} | terminal.settings(None, model_more) if model else None
     with terminal.hinting("init"):
         made = starter.draft(settings, out, own)
@@ -56,13 +61,22 @@ def init(
     except OSError as error:
         raise StorageError(f"Cannot write {out}: {error.strerror}.") from error
     data, table = made.data, made.data.table
-    print(f"Read {len(data.y):,} rows: {len(data.features)} features, {len(data.classes)} classes.")
+    terminal.say(
+        f"Read {len(data.y):,} rows: {len(data.features)} features, {len(data.classes)} classes."
+    )
     for name, reason in table.drop.items():
-        print(f"Dropped {name!r}: {reason}.")
+        terminal.say(f"Dropped {name!r}: {reason}.")
     for note in table.notes:
-        print(note)
+        terminal.say(note)
     if table.benign is None:
-        print("No class is plainly the harmless one. Name it with --benign, or in the suite.")
+        terminal.say(
+            "No class is plainly the harmless one. Name it with --benign, or in the suite."
+        )
+    elif made.likely:
+        listed = ", ".join(map(repr, made.likely))
+        terminal.say(f"Counted as attacks: {listed}. If they are harmless, add them to `benign`.")
     if model:
-        print(f"Use only rows that {model.name} was not trained on, or its scores will flatter it.")
-    print(f"Wrote {out}. Look it over, then: sage-bench run {quote(str(out))}")
+        terminal.say(
+            f"Use only rows that {model.name} was not trained on, or its scores will flatter it."
+        )
+    terminal.say(f"Wrote {out}. Look it over, then: sage-bench run {quote(str(out))}")

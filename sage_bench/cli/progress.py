@@ -19,6 +19,7 @@ from sage_bench.engine.cache import Cache
 from sage_bench.engine.execution import Execution, Watcher
 from sage_bench.engine.steps import Step, closure
 from sage_bench.engine.workers import Workers
+from sage_bench.errors import printable
 from sage_bench.runner import Run
 
 LOG_EVERY = 20
@@ -48,7 +49,7 @@ def watching(steps: list[Step], sizes: Mapping[str, int]) -> Iterator[Watcher]:
             done += 1
             bar.update(task, advance=step.seconds(sizes))
             return
-        doing = f"{step.dataset}, seed {step.seed}: {step.stage} {step.name}"
+        doing = printable(f"{step.dataset}, seed {step.seed}: {step.stage} {step.name}")
         bar.update(task, description=doing, count=f"{done}/{len(steps)} steps")
         if bar.disable and time.monotonic() - logged > LOG_EVERY:
             logged, left = time.monotonic(), bar.tasks[0].time_remaining

@@ -88,5 +88,7 @@ def run(
             f"error: {failure.stage} {failure.name} failed on {failure.dataset}, seed "
             f"{failure.seed}: {failure.error}"
         )
-    if results.failures:
+    if not results.records:
+        terminal.complain("error: the run scored nothing.")
+    if results.failures or not results.records:
         raise typer.Exit(1)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -40,7 +40,13 @@ def console(stderr: bool = False) -> Console:
     """A console on which users' text is never markup. Piped output is 100 columns wide."""
     from rich.console import Console
 
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    from sage_bench.errors import printable
+
+    class Safe(Console):
+        def render_str(self, text: str, **options: Any) -> Any:
+            return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
+
+    made = Safe(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not made.is_terminal and "COLUMNS" not in os.environ:
         made.width = 100
     return made
@@ -55,13 +61,25 @@ def noting_earlier(out: Path, console: Console) -> Iterator[None]:
         console.print(f"What was there before is now in {folder}", soft_wrap=True)
 
 
+def say(message: str, file: IO[str] | None = None) -> None:
+    """Print lines in which no name from a file can steer the terminal."""
+    from sage_bench.errors import printable
+
+    print(*map(printable, message.split("\n")), sep="\n", file=file)
+
+
 def complain(message: str) -> None:
-    print(message, file=sys.stderr)
+    say(message, sys.stderr)
 
 
 def settings(columns: str | None, more: list[str] | None) -> dict[str, Any]:
     """What `--columns` and `--set` say."""
-    return ({"columns": _names(columns)} if columns else {}) | dict(map(_setting, more or ()))
+    found: dict[str, Any] = {"columns": _names(columns)} if columns else {}
+    for key, value in map(_setting, more or ()):
+        if found.setdefault(key, value) != value:
+            message = f"{key} is given twice. Give it once, as a list if it takes several."
+            raise typer.BadParameter(message, param_hint="--set")
+    return found
 
 
 @contextmanager

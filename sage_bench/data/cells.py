@@ -105,13 +105,18 @@ class Cells:
     def first(self, chosen: np.ndarray) -> str:
         """The first cell that holds one of the `chosen` values, and where it stands."""
         row = int(chosen[self.codes].argmax())
-        return f"{self.values[self.codes[row]].as_py()[:40]!r} in data row {row + 1:,}"
+        return f"{self.text(row)!r} in data row {row + 1:,}"
+
+    def text(self, row: int) -> str:
+        """A row's cell, short enough for a message."""
+        return self.values[self.codes[row]].as_py()[:40]
 
     def note(self, name: str) -> str:
-        """What to tell the user where a column with words is read as numbers."""
+        """For a column with words that is read as numbers. Notes travel, so it quotes no cell."""
+        row = self.parsed[1][self.codes].argmax() + 1
         return (
             f"Column {name!r}: {self.words:,} cells are not numbers and were read as missing, "
-            f"first {self.first(self.parsed[1])}."
+            f"first in data row {row:,}."
         )
 
     def numbers(self) -> np.ndarray:

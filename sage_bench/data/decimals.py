@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sage_bench.data.cells import matches
-from sage_bench.errors import InputError
 
 SPACES = " '\u00a0\u202f\u2019"
 BEFORE, AFTER = "^\\s*[-+(\u2212]?", r" ?%?[-)]?\s*$"
@@ -30,20 +30,26 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     return None if not lead else "." if lead > 0 else ","
 
 
-def with_points(values: pa.Array, mark: str | None, separator: str, column: str) -> pa.Array:
-    """Cells with their numbers respelt as Python writes them. Other text is left alone."""
+def with_points(
+    values: pa.Array, mark: str | None, separator: str, usual: str | None
+) -> tuple[pa.Array, np.ndarray | None]:
+    """Cells with their numbers respelt as Python writes them, and any that could be read two ways.
+
+    `mark` is the file's decimal mark, if it shows one. The `usual` one only settles a doubt.
+    """
     raw = values.buffers()[2].to_pybytes()
-    if not any(sign.encode() in raw for sign in SPACES + ("," if mark == "." else ",.")):
-        return values
+    points = mark == "," or (mark is None and separator == ";")
+    if not any(sign.encode() in raw for sign in SPACES + "," + "." * points):
+        return values, None
     if mark is None:
-        unclear = matches(values, EITHER) & (separator == ";" or matches(values, ","))
-        if unclear.any():
-            raise InputError(
-                f"{values[int(unclear.argmax())].as_py().strip()!r} in column {column!r} may have "
-                'a decimal mark or a thousands mark. Set `decimal` to "." or ",".'
-            )
-        mark = decimal_mark(values.filter(matches(values, ","))[:1000].to_pylist()) or "."
+        commas = matches(values, ",")
+        unclear = matches(values, EITHER) & (points or commas)
+        if unclear.any() and not usual:
+            return values, unclear
+        shown = decimal_mark(values.filter(commas)[:1000].to_pylist())
+        mark = shown or (usual if unclear.any() else None) or "."
     group = "," if mark == "." else "."
     bare = pc.replace_substring_regex(values, f"[{group}{SPACES}]", "")
     numbers = matches(values, STYLES[mark]) & ~matches(values, IPV4)
-    return pc.if_else(numbers, pc.replace_substring(bare, ",", "."), values)
+    respelt = pc.if_else(numbers, pc.replace_substring(bare, ",", "."), values)
+    return values if respelt.equals(values) else respelt, None

@@ -6,42 +6,44 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from sage_bench.data import zeek
+from sage_bench.data.blocks import Reading
 from sage_bench.data.cells import NUMBER
 from sage_bench.data.decimals import decimal_mark
 from sage_bench.data.layout import Layout, column_names, fold
+from sage_bench.data.lines import DAMAGED, MAX_LINE, require_text
 from sage_bench.errors import InputError
 
-MAX_LINE = 1 << 24
+ARFF = re.compile(r"(\s*%.*\n)*\s*@relation\b", re.IGNORECASE)
+ATTRIBUTE = re.compile(r"""^\s*@attribute\s+(?:'(.*?)'|"(.*?)"|(\S+))""", re.I | re.M)
+ENOUGH_LINES = 20
 
 
-@dataclass
+@dataclass(frozen=True)
 class Dialect:
     """How the lines of one file are written."""
 
     separator: str
     names: list[str]
+    """Empty in a Zeek log whose `#fields` line has yet to come."""
     start: int
     """How many lines come before the data."""
     decimal: str | None = "."
-    repeats: list[str] = field(default_factory=list)
-    """Patterns of lines that come again where files were joined."""
-    titles: int = 0
-    """How many lines of text stand above the table."""
+    header: list[str] = field(default_factory=list)
+    """The header's cells, which may differ from the names that the user gave."""
+    titles: list[str] = field(default_factory=list)
+    """The lines of text above the table, which come again where files were joined."""
     padded: bool = False
     """Spaces stand between a separator and a quoted cell."""
-    zeek: str = ""
-    """The `#fields` line of a Zeek log."""
-
-    @cached_property
-    def idle(self) -> re.Pattern[str]:
-        """A line with no data, and the line break before it."""
-        blank = rf'(?:[{re.escape(self.separator)} \t\x1a]|"")*'
-        return re.compile(rf"\n\ufeff?(?:{'|'.join([blank, *self.repeats])})(?=\n)", re.IGNORECASE)
+    quote: str = '"'
+    comment: str = ""
+    """What begins a line that is no row."""
+    zeek: bool = False
 
 
 class Row(NamedTuple):
@@ -52,25 +54,65 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def find_dialect(head: str, layout: Layout) -> Dialect:
-    """The dialect of a file that begins with the text `head`."""
-    if "\0" in head[:1000]:
-        raise InputError('it holds NUL characters. If it is a table, set `encoding = "utf-16"`.')
-    return _zeek(head) or _sniff(head, layout)
-
-
-def _zeek(head: str) -> Dialect | None:
-    """IoT-23's logs put three spaces before the label columns, in place of a tab."""
-    fields = re.search(r"^#fields\t(.*)", head, re.MULTILINE) if head.startswith("#") else None
-    if not fields:
+def find_dialect(head: str, reading: Reading, more: bool) -> Dialect | None:
+    """The dialect of a file that begins with `head`. None if that takes the `more` that follows."""
+    if zeek.is_log(head):
+        return _zeek(head, reading, more)
+    if ARFF.match(head):
+        return _arff(head, more)
+    if head[:1000].count(DAMAGED) > len(head[:1000]) / 5:
+        require_text(head, reading)
+    more = more and head.count("\n") < ENOUGH_LINES and len(head) < MAX_LINE
+    separator, rows = _separated(head, reading.layout.separator)
+    if more and not (reading.live and _shows_a_row(rows)):
         return None
-    names = column_names(re.split(r"\t|   ", fields[1]))
-    return Dialect("\t", names, 0, ".", [re.escape(fields[0]), "#(?!fields).*"], zeek=fields[0])
+    dialect = _sniff(head, separator, rows, reading)
+    require_text("\n".join(head.split("\n", dialect.start)[: dialect.start]), reading)
+    return dialect
 
 
-def _sniff(head: str, layout: Layout) -> Dialect:
-    separator, rows = _separated(head, layout.separator)
+def is_number(cell: str) -> bool:
+    return bool(re.match(NUMBER, cell.strip().lower().replace(",", ".")))
+
+
+def _zeek(head: str, reading: Reading, more: bool) -> Dialect | None:
+    """Rows above the first `#fields` line take the names that were given, if they are as many."""
+    if not (first := re.search(r"^(#fields\t|[^#\n]).*", head, re.MULTILINE)) and more:
+        return None
+    cells, given = zeek.fields(first[0]) if first else [], reading.layout.columns or []
+    if first and first[1] == zeek.FIELDS:
+        given = cells
+    elif first and len(cells) != len(given):
+        if given or not reading.live:
+            raise InputError(
+                f"it is a Zeek log without its `#fields` line. Give its {len(cells)} column names "
+                "as `columns`."
+            )
+        given = []
+    return Dialect("\t", column_names(given), 0, quote="", comment="#", zeek=True)
+
+
+def _arff(head: str, more: bool) -> Dialect | None:
+    if not (data := re.search(r"^\s*@data\b.*\n", head, re.IGNORECASE | re.MULTILINE)):
+        if more and len(head) < MAX_LINE:
+            return None
+        raise InputError("it is an ARFF file with no @data line.")
+    names = column_names(["".join(name) for name in ATTRIBUTE.findall(head, 0, data.start())])
+    quote = '"' if head.count('"', data.end()) > head.count("'", data.end()) else "'"
+    start = head.count("\n", 0, data.end())
+    return Dialect(",", names, start, padded=f", {quote}" in head, quote=quote, comment="%")
+
+
+def _sniff(head: str, separator: str, rows: list[Row], reading: Reading) -> Dialect:
+    layout, usual = reading.layout, reading.usual
+    if not rows:
+        raise InputError("it is empty.")
     width = _width(rows)[0]
+    if not layout.separator and not layout.columns and _is_aligned(head, separator, width):
+        raise InputError(
+            "its columns are aligned with spaces, not delimited. Save it as CSV, as nfdump -o "
+            "csv does."
+        )
     if width < 2 and len(layout.columns or ()) != 1:
         raise InputError("it has one column. If it has more, set `separator`.")
     first = _below_titles(rows, width)
@@ -80,29 +122,38 @@ def _sniff(head: str, layout: Layout) -> Dialect:
     titles = [lines[row.before] for row in rows[:first]]
     if layout.columns and any(_is_data(row.cells) and len(row.cells) > 2 for row in rows[:first]):
         before, titles = rows[0].before, []
-    repeats = [re.escape(title) for title in titles]
     names = layout.columns or header
     same = [*map(fold, names)] == [*map(fold, header)]
     if layout.columns and not same and (_is_data(header) or not any(map(_is_data, body))):
-        after, body = before, [header, *body]
+        after, body, header = before, [header, *body], layout.columns
+    elif layout.columns and not reading.renames:
+        names = header
     elif not layout.columns and _is_data(header):
         raise InputError(
             f"line {before + 1} holds numbers, so the file seems to have no header. Give its "
             f"{width} column names as `columns`."
+            + " To follow a file from its header on, use tail -n +1 -F."
+            * reading.live
         )
-    else:
-        cells = [rf' *"?{re.escape(cell.strip())} *"?' for cell in header]
-        repeats.append(re.escape(separator).join(cells))
     used = max((i + 1 for row in body for i, cell in enumerate(row) if cell.strip()), default=0)
     if len(names) < min(used, width) or any(name.strip() for name in names[width:]):
         named = "`columns`" if layout.columns else f"the header in line {before + 1}"
         count = f"only the name {names[0]!r}" if len(names) == 1 else f"{len(names)} names"
         raise InputError(f"{named} has {count}, but the rows have {width} cells.")
     decimal = layout.decimal or decimal_mark(islice(chain.from_iterable(body), 20_000))
+    decimal = decimal or (usual.decimal if usual.separator == separator else None)
     names = column_names((names + [""] * width)[:width])
     padded = bool(re.search(f'{re.escape(separator)} +"[^"{re.escape(separator)}\\n]', head))
-    decimal = decimal or ("." if separator == "," else None)
-    return Dialect(separator, names, after, decimal, repeats, len(titles), padded)
+    return Dialect(separator, names, after, decimal, header, titles, padded)
+
+
+def _shows_a_row(rows: list[Row]) -> bool:
+    """Whether a header and a whole row below it have come, or a row with no header."""
+    if not rows or (width := _width(rows)[0]) < 2:
+        return False
+    first, *below = rows[_below_titles(rows, width) :]
+    whole = any(len(row.cells) >= len(first.cells) for row in below)
+    return whole or (len(first.cells) > 2 and _is_data(first.cells))
 
 
 def _separated(head: str, given: str | None) -> tuple[str, list[Row]]:
@@ -111,30 +162,42 @@ def _separated(head: str, given: str | None) -> tuple[str, list[Row]]:
     csv.field_size_limit(max(csv.field_size_limit(), 3 * MAX_LINE))
     samples = {s: _sample(head, s) for s in given or (stated[1] if stated else "\t;|,")}
     separator = max(samples, key=lambda separator: _width(samples[separator])[1])
-    if not (rows := samples[separator][bool(stated) :]):
-        raise InputError("it is empty.")
-    return separator, rows
+    return separator, samples[separator][bool(stated) :]
 
 
 def _below_titles(rows: list[Row], width: int) -> int:
     """The first row that is over half as full as the fullest, and no short comment."""
     filled = [sum(bool(cell.strip()) for cell in row.cells) for row in rows]
-    first = next(i for i, count in enumerate(filled) if count > max(filled) / 2)
+    fullest = min(max(filled), width)  # a torn line runs on into the next
+    first = next(i for i, count in enumerate(filled) if count > fullest / 2)
     while rows[first + 1 :] and (cells := rows[first].cells)[0][:1] == "#" and len(cells) < width:
         first += 1
     return first
 
 
 def _sample(head: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
-    rows, before = [], 0
-    for cells in reader:
-        if any(cell.strip() for cell in cells):
-            rows.append(Row(before, reader.line_num, cells))
-        before = reader.line_num
-        if len(rows) == 200:
-            break
-    return rows
+    """The first rows. A quoted cell may span lines, unless that swallows rows."""
+
+    def rows(found: Iterable[tuple[int, list[str]]]) -> list[Row]:
+        kept, before = [], 0
+        for after, cells in found:
+            if any(cell.strip() for cell in cells):
+                kept.append(Row(before, after, cells))
+            before = after
+            if len(kept) == 200:
+                break
+        return kept
+
+    def parse(lines: Iterable[str]) -> Any:
+        return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+    reader = parse(io.StringIO(head))
+    joined = rows((reader.line_num, cells) for cells in reader)
+    if all(row.after == row.before + 1 for row in joined):
+        return joined
+    alone = rows(enumerate((next(parse([line])) for line in io.StringIO(head)), 1))
+    (width, count), (other, others) = _width(joined), _width(alone)
+    return alone if other >= width and others > count else joined
 
 
 def _width(rows: list[Row]) -> tuple[int, int]:
@@ -143,8 +206,25 @@ def _width(rows: list[Row]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (1, 0)
 
 
+def _is_aligned(head: str, separator: str, width: int) -> bool:
+    """Whether runs of spaces part more cells than the separator does, in the header as below."""
+    lines = [line for line in head.split("\n", 200)[:200] if line.strip()]
+    runs = [len(re.findall(r"[^\s,;|] {2,}(?=[^\s,;|])", line)) for line in lines]
+    heading = any(n > 1 and separator not in line for n, line in zip(runs[:5], lines, strict=False))
+    return heading and (width < 2 or sum(map(bool, runs)) > len(runs) / 2)
+
+
 def _is_data(cells: list[str]) -> bool:
     """A quarter of the cells are numbers, other than column numbers: 0, 1, 2..."""
-    numbers = [c.strip() for c in cells if re.match(NUMBER, c.strip().lower().replace(",", "."))]
+    numbers = [cell.strip() for cell in cells if is_number(cell)]
     counted = any(numbers == [str(i + k) for i in range(len(numbers))] for k in (0, 1))
     return len(numbers) >= len(cells) / 4 and not (counted and len(numbers) > 2)
+
+
+def remembered(dialect: Dialect, respelt: bool) -> tuple[Layout, ...]:
+    """What a later file of this kind may not show: Zeek's fields, or a mark that mattered."""
+    if dialect.zeek and dialect.names:
+        return (Layout(columns=dialect.names, separator="\t"),)
+    if dialect.decimal and (respelt or dialect.separator == ";"):
+        return (Layout.model_construct(separator=dialect.separator, decimal=dialect.decimal),)
+    return ()

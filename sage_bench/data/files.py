@@ -17,25 +17,28 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from sage_bench.errors import InputError
+from sage_bench.data.memory import Allowance
+from sage_bench.data.pipes import Pipe
+from sage_bench.errors import InputError, refuse_url
 
 UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+    b"\x28\xb5\x2f\xfd": lambda stream: io.BufferedReader(pa.CompressedInputStream(stream, "zstd")),
 }
 DAMAGE = (
     *(OSError, EOFError, NotImplementedError, csv.Error, pa.ArrowException),
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
 )
+BUFFER = 1 << 17
 
 
 @dataclass(frozen=True)
 class File:
     """One table's bytes. Nothing is ever unpacked to disk."""
 
-    source: Path | IO[bytes]
+    source: Path | IO[bytes] | Pipe
     name: str
     """What messages and reports call it."""
     size: int = 0
@@ -43,28 +46,34 @@ class File:
     """Its name inside `source`, where that is a zip archive."""
 
     @contextmanager
-    def open(self) -> Iterator[io.BufferedReader]:
-        """The decompressed bytes. Whatever goes wrong in reading them names this file."""
-        with _named(self.name), ExitStack() as stack:
+    def open(self, allowance: Allowance | None = None) -> Iterator[Any]:
+        """The decompressed bytes, buffered. Whatever goes wrong in reading them names this file."""
+        with named(self.name), ExitStack() as stack:
             stream: Any = self.source
             if isinstance(stream, Path):
-                stream = stack.enter_context(stream.open("rb"))
+                stream = stack.enter_context(stream.open("rb", buffering=0))
+            if not isinstance(stream, Pipe) and (stream is self.source or not stream.seekable()):
+                stream = Pipe(stream)
+                stream.forget()
+            stream = stack.enter_context(io.BufferedReader(stream, BUFFER))
+            if allowance:
+                stack.enter_context(allowance.reading(stream.raw.tell))
             if self.member is not None:
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 if archive.getinfo(self.member).flag_bits & 1:
                     raise InputError("it has a password. Unpack it first.")
                 stream = stack.enter_context(archive.open(self.member))
-            stream = io.BufferedReader(stream)
             for magic, unpack in UNPACKERS.items():
                 if stream.peek(8).startswith(magic):
-                    stream = io.BufferedReader(stack.enter_context(unpack(stream)))
+                    stream = stack.enter_context(unpack(stream))
             yield stream
 
 
 def list_files(path: Path, root: Path | None = None) -> list[File]:
     """The file at `path`, or the members of that zip archive; named relative to `root`."""
     name = path.relative_to(root).as_posix() if root else path.name
-    with _named(str(path)):
+    refuse_url(path)
+    with named(str(path)):
         size = path.stat().st_size
         if not path.is_file() or not zipfile.is_zipfile(path):
             return [File(path, name, size)]
@@ -97,7 +106,8 @@ def _is_litter(path: PurePath) -> bool:
 
 
 @contextmanager
-def _named(name: str) -> Iterator[None]:
+def named(name: str) -> Iterator[None]:
+    """Whatever goes wrong in reading is one message that names the file."""
     try:
         yield
     except InputError as error:
@@ -107,6 +117,8 @@ def _named(name: str) -> Iterator[None]:
             f"{name} is not {getattr(error, 'encoding', 'such')} text. If it is a table, set "
             '`encoding` to the one that it was saved in, such as "cp1252" or "utf-16".'
         ) from error
+    except MemoryError as error:
+        raise InputError(f"{name} needs more memory than there is here.") from error
     except DAMAGE as error:
         reason = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
         raise InputError(f"{name} cannot be read: {reason}.") from error

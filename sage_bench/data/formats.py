@@ -1,68 +1,99 @@
-"""Each file format as blocks of text columns. A file's content tells its format, not its name."""
+"""Each file format as blocks of text cells. A file's content tells its format, not its name."""
 
 from __future__ import annotations
 
-import csv
 import io
-import json
 import re
-import warnings
-from collections import Counter
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 import pyarrow as pa
 
+from sage_bench.data import records, workbooks
+from sage_bench.data.blocks import Block, Reading
 from sage_bench.data.cells import TEXT
-from sage_bench.data.delimited import Pick, blocks, read_delimited
+from sage_bench.data.delimited import read_delimited
 from sage_bench.data.files import File
-from sage_bench.data.layout import Layout, column_names
-from sage_bench.errors import InputError, nearest_choice
+from sage_bench.data.layout import column_names, fold
+from sage_bench.data.lines import PIECE, pieces
+from sage_bench.errors import InputError
 
-SPARSE = b"sparse"
-"""Schema metadata of a block that may leave columns out: the cell that stands in for them."""
-JSON = re.compile(r'\ufeff?(\s*(//|/\*|#|```).*[\r\n])*\s*(\[\s*)?\{\s*"')
-"""How JSON begins, even below a comment, so that the message is about that line."""
+CAPTURE = "a packet capture. Make flows of it first, with a meter such as Zeek or NFStream"
+NO_TABLES = {
+    rb"\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|M<\xb2\xa1|\xa1\xb2<M": f"a pcap file, {CAPTURE}",
+    rb"\n\r\r\n.{4}(M<\+\x1a|\x1a\+<M)": f"a pcapng file, {CAPTURE}",
+    rb"\x0c\xa5[\x01\x02]\0": "nfcapd's own file. Print its flows with nfdump -o csv",
+    rb"\xd0\xcf\x11\xe0": "an old or protected workbook. Save it as xlsx or CSV",
+    rb".{257}ustar": "a tar archive. Unpack it first",
+    rb"SQLite format 3\0": "an SQLite database. Save its table as CSV",
+    rb"tree\r?\nversion=": "a LightGBM model, not a table",
+}
+"""How some files that people mistake for tables begin."""
 
 
-def read_blocks(
-    file: File, layout: Layout, pick: Pick, tally: Counter[str]
-) -> Generator[pa.Table, None, None]:
-    """The columns that `pick` chooses, a bounded number of rows at a time."""
-    with file.open() as stream:
+def read_blocks(file: File, reading: Reading) -> Generator[Block, None, None]:
+    """The columns that `reading` picks, a bounded number of rows at a time."""
+    with file.open(reading.allowance) as stream:
         start = stream.peek(512)
+        for magic, what in NO_TABLES.items():
+            if re.match(magic, start, re.DOTALL):
+                raise InputError(f"it is {what}.")
+        reading.live = not reading.strict and getattr(getattr(stream, "raw", None), "live", False)
         if start.startswith(b"PAR1"):
-            yield from _parquet(_seekable(stream), pick)
-        elif start.startswith(b"PK\3\4"):
-            text = _sheet(_seekable(stream), layout.sheet)
-            yield from read_delimited(
-                text, layout.model_copy(update={"separator": ","}), pick, tally
-            )
-        elif start.startswith(b"\xd0\xcf\x11\xe0"):
-            raise InputError("it is an old or protected workbook. Save it as xlsx or CSV.")
-        elif start[257:262] == b"ustar":
-            raise InputError("it is a tar archive. Unpack it first.")
-        else:
-            text = io.TextIOWrapper(stream, layout.encoding)
-            if JSON.match(start.decode(layout.encoding, "ignore")):
-                yield from _json(text, pick)
-            else:
-                yield from read_delimited(text, layout, pick, tally)
+            yield from _parquet(_seekable(stream, file, reading), reading)
+            return
+        if start.startswith(b"PK\3\4"):
+            stream = io.BytesIO(workbooks.as_csv(_seekable(stream, file, reading), reading))
+            layout = reading.layout.model_copy(update={"separator": ",", "encoding": "utf-8"})
+            reading = replace(reading, layout=layout, live=False)
+        text, head = pieces(stream, reading), ""
+        for piece in text:
+            if len((head := head + piece).strip(" \t\n[{")) or len(head) > PIECE or "}" in head:
+                break
+        head = head.removeprefix("\ufeff")
+        read = records.read_records if records.BEGINS.match(head) else read_delimited
+        yield from read(head, text, reading)
 
 
-def _seekable(stream: IO[bytes]) -> IO[bytes]:
-    return stream if stream.seekable() else io.BytesIO(stream.read())
+def _seekable(stream: Any, file: File, reading: Reading) -> IO[bytes]:
+    if file.member is None and isinstance(getattr(stream, "raw", None), io.FileIO):
+        return stream
+    whole = io.BytesIO()
+    while data := stream.read(PIECE):
+        reading.allowance.spend(2 * len(data))
+        whole.write(data)
+    return whole
 
 
-def _parquet(stream: IO[bytes], pick: Pick) -> Iterator[pa.Table]:
+def _parquet(stream: IO[bytes], reading: Reading) -> Iterator[Block]:
     from pyarrow import parquet
 
-    file = parquet.ParquetFile(stream)
-    names = column_names(file.schema_arrow.names)
-    wanted = pick(names)
-    for batch in file.iter_batches(use_threads=False):
-        columns = dict(zip(names, batch.columns, strict=True))
-        yield pa.table({name: _as_text(columns[name]) for name in wanted})
+    about = parquet.read_metadata(stream)
+    groups = (about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+    reading.allowance.check(3 * max(groups, default=0))
+    # Text stays coded, or one long cell in every row would be copied for each.
+    texts = [c.path for c in about.schema if c.physical_type == "BYTE_ARRAY" and c.path == c.name]
+    file = parquet.ParquetFile(stream, metadata=about, read_dictionary=texts)
+    whole = set(map(fold, reading.named))
+    for batch in file.iter_batches(min(65_536, 2**22 // about.num_columns + 1), use_threads=False):
+        found = _flat(list(zip(batch.schema.names, batch.columns, strict=True)), whole)
+        names = column_names([name for name, _ in found])
+        columns = {name: column for name, (_, column) in zip(names, found, strict=True)}
+        table = pa.table({n: _as_text(columns[n]) for n in reading.pick(names) or names[:1]})
+        yield Block(table, table, {})
+
+
+def _flat(columns: list[tuple[str, pa.Array]], whole: set[str]) -> list[tuple[str, pa.Array]]:
+    """A structure's fields are columns, as a JSON object's are."""
+    found = []
+    for name, column in columns:
+        if pa.types.is_struct(column.type) and fold(name) not in whole:
+            inner = [f"{name}.{field.name}" for field in column.type]
+            found += _flat(list(zip(inner, column.flatten(), strict=True)), whole)
+        else:
+            found.append((name, column))
+    return found
 
 
 def _as_text(column: pa.Array) -> pa.Array:
@@ -72,85 +103,4 @@ def _as_text(column: pa.Array) -> pa.Array:
             coded.indices.cast(pa.int32()), coded.dictionary.cast(pa.string()).fill_null("")
         )
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, structures, raw bytes
-        return pa.array([_cell(value) for value in column.to_pylist()], TEXT)
-
-
-def _sheet(stream: IO[bytes], name: str | None) -> IO[str]:
-    """A workbook's table as CSV."""
-    import openpyxl
-
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            tables = {}
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some programs state them wrongly
-                if name in (None, sheet.title):
-                    tables[sheet.title] = list(sheet.values)
-    except Exception as error:  # openpyxl has no error of its own for a damaged file
-        raise InputError(f"it is a damaged zip archive or workbook: {error}") from error
-    if name is not None and not tables:
-        raise InputError(f"there is no sheet {name!r}. {nearest_choice(name, book.sheetnames)}")
-    full = [
-        title
-        for title, rows in tables.items()
-        if sum(len(row) - row.count(None) > 1 for row in rows[:200]) > 1
-    ]
-    if len(full) > 1:
-        raise InputError(f"the sheets {', '.join(map(repr, full))} hold tables. Set `sheet`.")
-    rows = tables[full[0]] if full else []
-    width = max(map(len, rows), default=0)
-    text = io.StringIO()
-    csv.writer(text).writerows([*row, *[None] * (width - len(row))] for row in rows)
-    return io.StringIO(text.getvalue(), newline=None)
-
-
-def _json(text: IO[str], pick: Pick) -> Iterator[pa.Table]:
-    """One object a line, or one array of them. Zeek's unset fields become `-`, as in its logs."""
-    line, pieces = 0, blocks(text)
-    for block in pieces:
-        block = block.lstrip("\ufeff")
-        if not line and block.lstrip().startswith("["):
-            records = _loads(block + "".join(pieces), 1)
-        else:
-            lines = enumerate(block.split("\n"), line + 1)
-            records = [_loads(record, number) for number, record in lines if record.strip()]
-        line += block.count("\n")
-        if not all(isinstance(record, dict) for record in records):
-            raise InputError("each JSON value must be an object that holds one row.")
-        keys = list({key: None for record in records for key in record})
-        names = dict(zip(column_names(keys), keys, strict=True))
-        unset = "-" if "ts" in names else ""
-        columns = {
-            name: pa.array([_cell(record.get(key), unset) for record in records], TEXT)
-            for name, key in ((name, names[name]) for name in pick(list(names)))
-        }
-        if records:
-            yield pa.table(columns, metadata={SPARSE: unset})
-
-
-def _loads(text: str, line: int) -> Any:
-    try:
-        return DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        found = text[error.pos : error.pos + 30].partition("\n")[0]
-        raise InputError(
-            f"line {line + error.lineno - 1:,} is not valid JSON: {error.msg.removesuffix(' at')} "
-            f"at {found!r}. Write one object a line, or one array of objects, and no comments."
-        ) from error
-    except RecursionError as error:
-        raise InputError(f"line {line:,} is nested too deeply.") from error
-
-
-DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-
-
-def _cell(value: Any, unset: str = "") -> str:
-    """A value as Zeek's tab-separated logs write it."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list):
-        return ",".join(map(str, value)) or "(empty)"
-    if isinstance(value, bool):
-        return "T" if value else "F"
-    return unset if value is None else str(value)
+        return pa.array([records.as_cell(value) for value in column.to_pylist()], TEXT)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
@@ -13,15 +12,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sage_bench.data import zeek
+from sage_bench.data.blocks import Block, Reading
 from sage_bench.data.cells import TEXT, Cells, Mixture
-from sage_bench.data.files import File, list_files
-from sage_bench.data.formats import SPARSE, read_blocks
-from sage_bench.data.layout import UNNAMED, Layout, find_column, match_names
+from sage_bench.data.files import File, list_files, named
+from sage_bench.data.formats import read_blocks
+from sage_bench.data.layout import UNNAMED, Layout, column_names, find_column, match_names
+from sage_bench.data.memory import Allowance
 from sage_bench.data.threads import in_threads
 from sage_bench.errors import InputError
 
 Source = Path | File | IO[bytes]
 """A file on disk, a zip archive of them, one of its members, or a stream of bytes."""
+TYPED_BYTES = 12
+"""What one cell takes, as a code and then as a number."""
 
 
 @dataclass
@@ -35,6 +39,10 @@ class Sheet:
     """Every line that was skipped, and every word that was read as a missing number."""
     mixed: dict[str, Mixture] = field(default_factory=dict)
     """Undeclared columns that hold both numbers and words. `frame` has them as text."""
+    partial: dict[str, str] = field(default_factory=dict)
+    """Columns that only some of the files have, each with a sentence that says so."""
+    layouts: list[Layout] = field(default_factory=list)
+    """What the files showed of how they are written, and a later one may not."""
 
     def place(self, row: int) -> str:
         """Where the row at this position of `frame` came from."""
@@ -74,26 +82,40 @@ def read_table(
     numbers: Collection[str] = (),
     categories: Collection[str] = (),
     others: bool = True,
+    partial: bool = False,
 ) -> Sheet:
     """Read one file, or several with the same columns in any order.
 
     `numbers` and `categories` name columns that must be there, whatever their letter case, and
-    settle their type and spelling. The `others` are numbers if they hold no word.
+    settle their type and spelling. The `others` are numbers if they hold no word. With `partial`,
+    some files may lack some of those.
     """
-    files: list[tuple[str, int]] = []
-    notes: list[str] = []
-    blocks: list[pa.Table] = []
+    asked, allowance = [*numbers, *categories], Allowance()
+    whole = Sheet(pd.DataFrame())
+    blocks: list[Block] = []
     for file in _files(sources):
-        tally: Counter[str] = Counter()
-        parts = list(_blocks(file, layout, [*numbers, *categories], others, tally))
-        files.append((file.name, sum(map(len, parts))))
-        notes += [f"{file.name}: {count:,} {what}." for what, count in tally.items() if count]
-        blocks += [_like(blocks[0], part, file.name) for part in parts] if blocks else parts
-    if not sum(rows for _, rows in files):
-        raise InputError(f"{', '.join(name for name, _ in files) or 'the archive'} has no rows.")
-    columns = _join(blocks, [*numbers, *categories], files[0][0])
-    sheet = _typed(columns, numbers, categories)
-    return Sheet(sheet.frame, files, notes + sheet.notes, sheet.mixed)
+        reading, rows = Reading(layout or Layout(), allowance=allowance), 0
+        for block in _blocks(file, reading, asked, others):
+            with named(file.name):
+                allowance.spend(block.table.nbytes + 8 * len(block.table) * block.table.num_columns)
+            blocks.append(_like(blocks[0], block, file.name, whole.partial) if blocks else block)
+            rows += len(block.table)
+            whole.layouts += [found for found in block.layouts if found not in whole.layouts]
+            if whole.partial and not partial:
+                raise InputError(next(iter(whole.partial.values())))
+        whole.files.append((file.name, rows))
+        skipped = (+reading.skipped).items()
+        whole.notes += [f"{file.name}: {count:,} {what}." for what, count in skipped]
+    names = ", ".join(name for name, _ in whole.files)
+    if not (rows := sum(rows for _, rows in whole.files)):
+        raise InputError(f"{names or 'the archive'} has no rows.")
+    with named(whole.files[0][0]):
+        present = column_names([*{name: 0 for b in blocks for name in b.table.column_names}])
+        Allowance(stored=allowance.stored).check(TYPED_BYTES * rows * len(present))
+    for name in asked:
+        find_column(name, present, names)
+    sheet = _typed(_join(blocks, asked, others), numbers, categories)
+    return replace(whole, frame=sheet.frame, notes=whole.notes + sheet.notes, mixed=sheet.mixed)
 
 
 def read_chunks(
@@ -108,20 +130,22 @@ def read_chunks(
 
     Only a workbook, a JSON array and piped Parquet are held in memory whole.
     """
-    named = [*numbers, *categories]
+    asked = [*numbers, *categories]
     for file in _files(sources):
-        for block in _blocks(file, layout, named, others, Counter()):
-            if len(block):
-                columns = _join([block], named, file.name)
+        for block in _blocks(file, Reading(layout or Layout()), asked, others):
+            for name in asked if block.unset == "" else ():  # Zeek may leave a field out of all
+                find_column(name, block.table.column_names, file.name)
+            if len(block.table):
+                columns = _join([block], asked, others)
                 yield _typed(columns, numbers, columns.keys() - set(numbers))
 
 
 def read_head(source: Source, layout: Layout | None = None) -> pd.DataFrame:
     """The first rows of one table as text, or only its columns if it has no row."""
     for file in _files(source):
-        with closing(read_blocks(file, layout or Layout(), list, Counter())) as blocks:
+        with closing(read_blocks(file, Reading(layout or Layout()))) as blocks:
             for block in blocks:
-                columns = _join([block], [], file.name)
+                columns = _join([block], [], True)
                 return _typed(columns, (), set(columns)).frame
     return pd.DataFrame()
 
@@ -136,56 +160,52 @@ def _files(sources: Source | Sequence[Source]) -> list[File]:
     return files
 
 
-def _blocks(
-    file: File, layout: Layout | None, named: list[str], others: bool, tally: Counter[str]
-) -> Iterator[pa.Table]:
-    """A file's blocks, with the `named` columns spelt as they were asked for."""
-    spelling: dict[str, str] = {}
+def _blocks(file: File, reading: Reading, asked: list[str], others: bool) -> Iterator[Block]:
+    """A file's blocks, with the `asked` columns spelt as they were asked for."""
 
     def pick(names: list[str]) -> list[str]:
-        spelling.update({found: name for name, found in match_names(named, names).items()})
-        whole = others or len(spelling) < len(set(named))  # so that a message can suggest one
-        return names if whole else [name for name in names if name in spelling]
+        found = match_names(asked, names).values()
+        whole = others or len(found) < len(set(asked))  # so that a message can suggest one
+        return names if whole else [name for name in names if name in found]
 
-    for block in read_blocks(file, layout or Layout(), pick, tally):
-        renamed = block.rename_columns([spelling.get(name, name) for name in block.column_names])
-        if SPARSE not in (block.schema.metadata or {}):
-            for name in set(named) - set(renamed.column_names):
-                find_column(name, block.column_names, file.name)
-                raise InputError(f"{file.name}: two names match the column {name!r}.")
-        elif not others:
-            renamed = renamed.select([name for name in renamed.column_names if name in named])
-        yield renamed.replace_schema_metadata(block.schema.metadata)
-
-
-def _like(first: pa.Table, block: pa.Table, file: str) -> pa.Table:
-    """A later file's block, with its columns spelt as the first file's are."""
-    found = match_names(first.column_names, block.column_names)
-    spelling = {theirs: ours for ours, theirs in found.items()}
-    for table, other, fault in ((first, block, "lacks the"), (block, first, "has an extra")):
-        odd = [
-            name
-            for name in table.column_names
-            if name not in found and name not in spelling and not name.startswith(UNNAMED)
-        ]
-        if odd and SPARSE not in (other.schema.metadata or {}):
-            raise InputError(f"{file} {fault} column {odd[0]!r}. All files need the same columns.")
-    renamed = block.rename_columns([spelling.get(name, name) for name in block.column_names])
-    return renamed.replace_schema_metadata(block.schema.metadata)
+    reading.pick, reading.named = pick, asked
+    for block in read_blocks(file, reading):
+        names = block.table.column_names
+        found = match_names(asked, names)
+        for name in set(asked) - found.keys() if block.unset is None else ():
+            find_column(name, names, file.name)
+            raise InputError(f"{file.name}: two names match the column {name!r}.")
+        yield _renamed(block, found)
 
 
-def _join(blocks: list[pa.Table], named: list[str], file: str) -> dict[str, list[pa.Array]]:
+def _renamed(block: Block, spellings: dict[str, str]) -> Block:
+    """`spellings` give the block's name for each of ours."""
+    ours = {theirs: name for name, theirs in spellings.items()}
+    table = block.table.rename_columns([ours.get(name, name) for name in block.table.column_names])
+    return block._replace(table=table, written=table)
+
+
+def _like(first: Block, block: Block, file: str, partial: dict[str, str]) -> Block:
+    """A later block, spelt as the first is. `partial` gains the columns that only one has."""
+    block = _renamed(block, match_names(first.table.column_names, block.table.column_names))
+    for one, other, fault in ((first, block, "lacks the"), (block, first, "has an extra")):
+        odd = set(one.table.column_names).difference(other.table.column_names)
+        for name in one.table.column_names if odd and other.unset is None else ():
+            if name in odd and not name.startswith(UNNAMED):
+                message = f"{file} {fault} column {name!r}. All rows need the same columns."
+                partial.setdefault(name, message)
+    return block
+
+
+def _join(blocks: list[Block], asked: list[str], others: bool) -> dict[str, list[pa.Array]]:
     """Each column's pieces. This empties `blocks`, so that memory is freed column by column."""
-    columns: dict[str, list[pa.Array]] = {name: [] for b in blocks for name in b.column_names}
-    unset = [(block.schema.metadata or {}).get(SPARSE, b"").decode() for block in blocks]
-    for name in named:
-        if name not in columns and not any(unset):  # Zeek leaves out a field that no row sets
-            find_column(name, columns, file)
-        columns.setdefault(name, [])
-    for block, cell in zip(blocks, unset, strict=True):
-        present = dict(zip(block.column_names, block.columns, strict=True))
+    found = [name for block in blocks for name in block.table.column_names]
+    columns: dict[str, list[pa.Array]] = {n: [] for n in found + asked if others or n in asked}
+    unset = zeek.UNSET * any(block.unset for block in blocks)
+    for table, *_ in blocks:
+        present = dict(zip(table.column_names, table.columns, strict=True))
         for name, pieces in columns.items():
-            pieces += present[name].chunks if name in present else [_filled(cell, len(block))]
+            pieces += present[name].chunks if name in present else [_filled(unset, len(table))]
     blocks.clear()
     return columns
 

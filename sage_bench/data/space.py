@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import json
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from hashlib import sha256
 from typing import Literal
 
 import numpy as np
@@ -22,6 +26,10 @@ MUTED = 2.0**40
 """A constant column's scale. No net learnt what another value means, so it encodes to nearly 0."""
 LARGEST = 1e9
 """The largest encoded number: far outside any training range, and safe in float32."""
+HUGE = float(np.finfo(np.float32).max)
+"""A raw number beyond this is no measurement, and counts as infinite."""
+RARE = 5
+"""A value of fewer training rows is never kept by name: it may be a password or a person's."""
 BLOCK = 16_384
 """Rows encoded at a time, so that they are turned from columns to rows inside the cache."""
 
@@ -79,19 +87,63 @@ class Category(BaseModel):
 
     name: str
     values: list[str]
+    gaps: bool = True
+    """Training rows had missing cells, or may have had."""
+    salt: str = ""
+    """Where it is set, some `values` are digests made with it."""
 
     @classmethod
     def fit(cls, name: str, column: pd.Series) -> Category:
         """Keep the values of at least 100 training rows, or of one row in a thousand."""
         counts = column.value_counts().rename(str).sort_index()
-        common = counts[counts >= min(100, len(column) / 1000)]
-        return cls(name=name, values=sorted(common.nlargest(MAX_CATEGORIES).index))
+        common = counts[counts >= np.clip(len(column) / 1000, min(RARE, len(column) / 4), 100)]
+        values = sorted(common.nlargest(MAX_CATEGORIES).index)
+        return cls(name=name, values=values, gaps=column.hasnans)
 
     def codes(self, column: pd.Series) -> np.ndarray:
         """Each cell's index in `values`, or -1."""
         cells = column.astype("category").cat
-        known = pd.Index(self.values).get_indexer(cells.categories.map(str))
-        return np.append(known, -1).astype(np.int16).take(cells.codes)
+        known = [*map(self.code, map(str, cells.categories.tolist())), -1]
+        return np.array(known, np.int16).take(cells.codes)
+
+    def code(self, value: str) -> int:
+        """An unknown value that differs from a known one only in its letters' case is that one."""
+        exact, loose = self._places
+        if value not in exact and self.salt and (digest := self._digest(value)) in exact:
+            return exact[digest]
+        return exact[value] if value in exact else loose.get(plain(value), -1)
+
+    def respelt(self, column: pd.Series) -> np.ndarray:
+        """Which cells are a known value in another letter case."""
+        cells, exact = column.astype("category").cat, self._places[0]
+        other = [
+            value not in exact and self.code(value) >= 0 and self._digest(value) not in exact
+            for value in map(str, cells.categories.tolist())
+        ]
+        return np.array([*other, False]).take(cells.codes)
+
+    def discreet(self, column: pd.Series) -> Category:
+        """The same encoding, with a digest for each value that is rare in `column`."""
+        counts = column.value_counts().rename(str)
+        rare = set(self.values) - set(counts.index[counts >= min(RARE, len(column) / 4)])
+        salt = sha256(json.dumps(self.values).encode()).hexdigest()[:16] if rare else ""
+        salted = Category(name=self.name, values=[], gaps=self.gaps, salt=salt)
+        salted.values = [salted._digest(v) if v in rare else v for v in self.values]
+        return salted
+
+    def _digest(self, value: str) -> str:
+        return f"#{sha256(f'{self.salt}{value}'.encode()).hexdigest()[:10]}"
+
+    @cached_property
+    def _places(self) -> tuple[dict[str, int], dict[str, int]]:
+        forms = Counter(map(plain, self.values))
+        exact = {value: i for i, value in enumerate(self.values)}
+        return exact, {plain(value): i for value, i in exact.items() if forms[plain(value)] == 1}
+
+
+def plain(value: str) -> str:
+    """A category's value without its letters' case and width, or a final point."""
+    return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
 
 
 class Space(BaseModel):
@@ -119,7 +171,11 @@ class Space(BaseModel):
         space = cls(
             numbers=list(in_threads(lambda n: Number.fit(n, columns[n][rows], scaling), numeric)),
             categories=[
-                Category(name=name, values=sorted(map(str, frame[name].dropna().unique())))
+                Category(
+                    name=name,
+                    values=sorted(map(str, frame[name].dropna().unique())),
+                    gaps=frame[name].hasnans,
+                )
                 if name in unfold
                 else Category.fit(name, frame[name].iloc[rows])
                 for name in text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,12 @@ from sage_bench.constraints.declaration import Constraints, citing
 from sage_bench.constraints.rulebook import Rulebook
 from sage_bench.data.layout import MAX_COLUMNS, Layout
 from sage_bench.data.repairs import Repair
+from sage_bench.data.space import HUGE, floats
 from sage_bench.errors import InputError, nearest_choice
 
 MAX_CLASSES = 1_000
+WILD = 1000
+"""A cell this many times further from its column's middle than nearly all others dwarfs them."""
 
 
 @dataclass
@@ -51,6 +54,8 @@ class Table:
     """How its files are read. A guard tries these on a file that cannot be read without."""
     unfold: Sequence[str] = ()
     """Categories whose every value is encoded apart, however rare."""
+    merged: Sequence[str] = ()
+    """The harmless classes of the files, where `benign` stands for several."""
 
 
 @dataclass(frozen=True)
@@ -103,13 +108,46 @@ def label(table: Table) -> Labelled:
     if not 2 <= len(names) <= MAX_CLASSES:
         raise class_count_error(table.label, len(names))
     if table.benign is not None and table.benign not in names:
-        hint = nearest_choice(table.benign, names)
-        raise InputError(f"no row has the benign class {table.benign!r}. {hint}")
+        raise InputError(f"no row has the benign class {table.benign!r}.")
     classes = sorted(names, key=lambda name: (name != table.benign, name))
     y = np.array([classes.index(name) for name in names])[labels.cat.codes]
     features = [c for c in frame if c not in {table.label, table.attack_type, *table.drop}]
     if not 1 <= len(features) <= MAX_COLUMNS:
         raise InputError(f"{len(features):,} feature columns are left; use 1 to {MAX_COLUMNS:,}.")
+    table = _with_wild_cells_noted(table, features)
     with citing("constraints"):
-        book = Rulebook.of(table.constraints, frame) if table.constraints else None
+        book = Rulebook.of(table.constraints, table.frame) if table.constraints else None
     return Labelled(table, features, y, classes, None if table.benign is None else 0, book)
+
+
+def _with_wild_cells_noted(table: Table, features: list[str]) -> Table:
+    """Name the cells that would decide a column's scale alone. Those beyond float32 are gaps."""
+    frame, huge, wild = table.frame.copy(deep=False), [], []
+    for name in features:
+        if not pd.api.types.is_numeric_dtype(frame[name]):
+            continue
+        values = floats(frame[name])
+        finite = np.isfinite(values)
+        if (beyond := finite & (abs(values) > HUGE)).any():
+            frame[name] = np.where(beyond, np.copysign(np.inf, values), values)
+            huge.append(_cells(name, beyond))
+        if (finite := finite & ~beyond).any():
+            sample = values[finite][:: 1 + len(values) // 20_000]
+            low, middle, high = np.quantile(sample, [0.02, 0.5, 0.98])
+            if high > low and (far := finite & (abs(values - middle) > WILD * (high - low))).any():
+                wild.append(_cells(name, far))
+    notes = list(table.notes)
+    if huge:
+        notes.append(f"Numbers beyond {HUGE:.0e} were read as missing: {', '.join(huge[:12])}.")
+    if wild:
+        more = f" and {len(wild) - 12} more columns" * (len(wild) > 12)
+        notes.append(
+            f"Cells that lie over {WILD:,} times as far out as the rest of their column, as a "
+            f'wrapped counter does, and that flatten it unless `scaling` is "log": '
+            f"{', '.join(wild[:12])}{more}."
+        )
+    return replace(table, frame=frame, notes=notes)
+
+
+def _cells(column: str, chosen: np.ndarray) -> str:
+    return f"{column} ({chosen.sum():,}, first in data row {chosen.argmax() + 1:,})"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -13,12 +15,22 @@ from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
 import platformdirs
+from filelock import FileLock, Timeout
 
 from sage_bench.engine import mapped
-from sage_bench.errors import StorageError
+from sage_bench.errors import InputError, StorageError
 
 HEADER = 256
 """An entry is this many bytes of JSON, with the hash of the rest, and then a pickle."""
+DEFAULT_GB = 20
+
+
+def default_limit() -> float:
+    """The most bytes to keep, besides those of runs that are under way."""
+    given = os.environ.get("SAGE_BENCH_CACHE_GB") or str(DEFAULT_GB)
+    if not re.fullmatch(r"\d+\.?\d*|\.\d+", given):
+        raise InputError(f"SAGE_BENCH_CACHE_GB is {given!r}, which is no number of gigabytes.")
+    return float(given) * 1e9
 
 
 def default_folder() -> Path:
@@ -28,6 +40,9 @@ def default_folder() -> Path:
 @dataclass(frozen=True)
 class Cache:
     folder: Path
+
+    def __post_init__(self) -> None:
+        self._require_private()
 
     def path(self, key: str) -> Path:
         return self.folder / f"{key}.step"
@@ -70,6 +85,7 @@ class Cache:
         partial = None
         try:
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._require_private()
             with NamedTemporaryFile(dir=self.folder, suffix=".partial", delete=False) as file:
                 partial = Path(file.name)
                 yield file.file
@@ -83,6 +99,57 @@ class Cache:
     def entries(self) -> list[Path]:
         """The files that are ours, among them any that a killed run left unfinished."""
         return [*self.folder.glob(f"{'[0-9a-f]' * 64}.step"), *self.folder.glob("tmp*.partial")]
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """For a run: what it uses stays, and the entries longest unused go to keep the bound."""
+        limit, mark = default_limit(), self.folder / f"{uuid.uuid4().hex}.run"
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._require_private()
+            lock = FileLock(mark).acquire()
+        except OSError as error:
+            raise StorageError(f"Cannot write to {self.folder}: {error.strerror}.") from error
+        try:
+            with lock:
+                yield
+                self._trim(limit, mark)
+        finally:
+            with suppress(OSError):
+                mark.unlink()
+
+    def _trim(self, limit: float, own: Path) -> None:
+        """An entry is touched when a run finds it, so one that is older than a run is not its."""
+        with suppress(OSError):  # another run may be trimming too
+            begun = min(mark.stat().st_mtime for mark in self._runs(own))
+            entries = sorted((p.stat().st_mtime, p.stat().st_size, p) for p in self.entries())
+            size = sum(entry[1] for entry in entries)
+            for used, freed, path in entries:
+                if size <= limit or used >= begun:
+                    return
+                path.unlink()
+                size -= freed
+
+    def _runs(self, own: Path) -> Iterator[Path]:
+        """The marks of the runs that are under way. Those of killed runs are removed."""
+        yield own
+        for mark in set(self.folder.glob("*.run")) - {own}:
+            try:
+                with FileLock(mark, blocking=False):
+                    mark.unlink()
+            except Timeout:
+                yield mark
+
+    def _require_private(self) -> None:
+        """Whoever can write an entry can run code as this user. Windows has no such modes."""
+        if not hasattr(os, "geteuid") or not self.folder.is_dir():
+            return
+        about = self.folder.stat()
+        if about.st_uid != os.geteuid() or about.st_mode & 0o022:
+            raise InputError(
+                f"Others can write to the cache folder {self.folder}, and its entries can run "
+                "code. Give a new folder as --cache-dir, or `chmod go-w` this one if it is yours."
+            )
 
 
 def _check(file: IO[bytes], key: str) -> str:

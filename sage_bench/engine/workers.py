@@ -71,7 +71,11 @@ class Processes(Workers):
     def collect(self, step: Step, future: Future[Any]) -> Fault | None:
         if pool := self.busy.pop(step.key, None):
             if isinstance(future.exception(), BrokenProcessPool):
-                return Fault("Its process died. If memory ran out, use fewer --jobs or `max_rows`.")
+                methods = [call.entry.method for call in gather(step.arguments, Call)]
+                where = "".join(f" in {m.name} of {m.package}" for m in methods[:1])
+                return Fault(
+                    f"Its process died{where}. If memory ran out, use fewer --jobs or `max_rows`."
+                )
             self.idle.append(pool)
         return super().collect(step, future)
 

@@ -2,15 +2,15 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from sage_bench.detectors import evaluating
 from sage_bench.gradients.ground import Ground
 from sage_bench.gradients.objectives import Aim, Custom, Objective
 from sage_bench.gradients.passes import DensePass, Layer, Pass, plain_layers
@@ -84,7 +84,7 @@ def spread(
             return work(Ground(net, own, point, lo, hi, frozen, net.base(frozen), index, generator))
 
     if layers is None:
-        with _evaluating(detector):
+        with evaluating(detector):
             return [batch(slice(None), None)]
     threads = torch.get_num_threads()
     small = x.is_cpu and len(x) * sum(layer.weight.numel() for layer in layers) < SMALL
@@ -95,20 +95,6 @@ def spread(
         return list((_pool(threads, os.getpid()).map if shared else map)(batch, cuts, seeds))
     finally:
         torch.set_num_threads(threads)
-
-
-@contextmanager
-def _evaluating(detector: object) -> Iterator[None]:
-    """Eval mode, after which each part gets its own mode back."""
-    parts = detector.modules() if isinstance(detector, nn.Module) else []
-    training = [part for part in parts if part.training]
-    for part in training:
-        part.training = False
-    try:
-        yield
-    finally:
-        for part in training:
-            part.training = True
 
 
 @cache

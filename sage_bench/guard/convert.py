@@ -45,27 +45,30 @@ def convert(
             manifest = manifest.model_copy(update={"members": detector.names})
             parts = [*detector.members, *[detector.router] * (len(detector.members) > 1)]
         if manifest.max_radius is not None:
-            parts.append(_Radius(detector, x, Threat.of(manifest.space, manifest.max_radius)))
+            threat = Threat.of(manifest.space, manifest.max_radius).without_range()
+            parts.append(_Radius(detector, x, threat))
         try:
             graphs = {
                 name: _graph(part, examples)
                 for name, part in zip(manifest.graphs, parts, strict=True)
             }
             guard = Guard(manifest, graphs)
-            answers = guard.predict(rows)["prediction"].to_numpy()
+            answers = guard.predict(rows)["prediction"].to_numpy(object, copy=True)
             alone = [guard.predict(row) for row in rows[:SINGLE_ROWS].to_dict("records")]
         except Exception as error:  # a plugin's code may raise anything when it is traced
             raise _unfit(manifest, " ".join(str(error).split())[:300]) from error
         answers[: len(alone)] = [verdict["prediction"] for verdict in alone]
         first, second = (scores(detector, x) for _ in range(2))
     expected, repeated = (np.array(manifest.classes)[s.argmax(1)] for s in (first, second))
-    agreement, random = (answers == expected).mean(), not torch.equal(first, second)
+    # A row with a gap that training never showed may get no verdict, but no graph may fail.
+    asked = ~pd.isna(answers) | ~guard.intake.frame(rows).doubtful
+    agreement, random = (answers == expected)[asked].mean(), not torch.equal(first, second)
     # Chance parts a random system from its guard about as often as from itself.
     flips = (expected != repeated).sum()
     least = 1 - (flips + 6 * (flips + 2) ** 0.5) / len(x) if random else AGREEMENT
     if agreement < least:
         raise _unfit(manifest, f"its graph agrees with it on only {agreement:.2%} of the test rows")
-    checked = {"random": random, "rows_checked": len(x), "agreement": float(agreement)}
+    checked = {"random": random, "rows_checked": int(asked.sum()), "agreement": float(agreement)}
     return manifest.model_copy(update={"card": manifest.card.model_copy(update=checked)}), graphs
 
 

@@ -67,6 +67,7 @@ def export(
     defense = next((e.on(dataset) for e in planned.suite.defenses if e.name == system), None)
     if radius is None and defense is not None:
         radius = defense.build().proves()
+    categories = [c.discreet(data.table.frame[c.name]) for c in split.space.categories]
     manifest = file.Manifest(
         format=1,
         card=file.Card(
@@ -83,11 +84,12 @@ def export(
         ),
         classes=split.classes,
         benign=data.table.benign,
-        space=split.space,
+        space=split.space.model_copy(update={"categories": categories}),
         repairs=dict(data.table.repairs),
         layouts=list(data.table.layouts),
         members=[system],
         max_radius=radius or None,
+        radius_in_range=False,
     )
     manifest, graphs = convert(detector, manifest, data.table.frame, split.test)
     with replacing(out) as target:

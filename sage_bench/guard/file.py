@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from sage_bench.data.layout import Layout
 from sage_bench.data.repairs import Repair
 from sage_bench.data.space import Space
-from sage_bench.errors import InputError, explain
+from sage_bench.errors import InputError, explain, refuse_url
 
 MANIFEST = "guard.json"
 ROUTER = "router.onnx"
@@ -52,11 +52,13 @@ class Manifest(BaseModel):
     space: Space
     repairs: dict[str, Repair]
     layouts: list[Layout]
-    """How the training files were read. These are tried on a file that cannot be read without."""
+    """How the training files were read. A file is read with the first that fits it."""
     members: list[str] = Field(min_length=1)
     """The defenses, in the order of the router's weights. Several need a router."""
     max_radius: float | None = None
     """The largest radius that the guard tries to prove, if it proves any."""
+    radius_in_range: bool = True
+    """Its proofs cover only changes that keep each number within its training range."""
 
     @property
     def member_graphs(self) -> list[str]:
@@ -98,6 +100,7 @@ def is_guard(path: Path) -> bool:
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
     """Whatever goes wrong in opening a guard is one message that names it."""
+    refuse_url(path)
     place = f"{path} is not a whole guard of format 1"
     try:
         yield

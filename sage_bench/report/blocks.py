@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from sage_bench.errors import printable
 from sage_bench.report.stats import Estimate
 
 if TYPE_CHECKING:
@@ -82,10 +83,7 @@ def plain(cell: Cell) -> str:
     """A cell as one line of text, with control characters spelt out."""
     if cell is None:
         return "n/a"
-    text = f"{cell:,}" if isinstance(cell, int) else str(cell)
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+    return printable(f"{cell:,}" if isinstance(cell, int) else str(cell))
 
 
 def is_bold(cell: Cell) -> bool:

@@ -43,7 +43,7 @@ class Rules(Settings):
         if self.categories_move:
             held = held.with_categories()
         if not self.range_limits:
-            held = replace(held, lower=held.lower - math.inf, upper=held.upper + math.inf)
+            held = held.without_range()
         return held
 
 
@@ -115,6 +115,8 @@ def train(
 def adopt(defense: Defense, data: Labelled, split: Split, model: Model, device: str) -> nn.Module:
     """Load a detector of raw rows, and hand it the rows that it is scored on as they were read."""
     task = Task(split.train, split.validation, split.classes, split.benign, split.space, model)
+    known = torch.cat([split.train.source, split.validation.source]).numpy()
+    task.merged, task.frame = data.table.merged, data.table.frame.iloc[known].set_axis(known)
     held = torch.cat([split.selection.source, split.test.source]).numpy()
     return Decoded(defense.fit(task), split.space, data.table.frame.iloc[held]).eval()
 

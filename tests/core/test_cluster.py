@@ -46,7 +46,7 @@ def test_a_worker_that_lacks_a_plugin_is_named_before_work(cli, suite, scheduler
     assert done.status == 2
     assert "The worker tcp://127.0.0.1" in done.err
     assert "lacks the plugin that provides 'mine'" in done.err
-    assert not (suite.parent / "cache").exists()
+    assert not list(suite.parent.glob("cache/*"))
 
 
 def test_records_equal_a_serial_runs_though_a_worker_is_killed(suite, scheduler, plugin, tmp_path):

@@ -19,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sage_bench as sb
-from sage_bench.data import delimited
+from sage_bench.data import lines as line_reader
 
 CLEAN = "size,rate,proto,label\n1200,0.5,tcp,ok\n7,1234.25,udp,bad\n35,-3.75,-,ok\n"
 EXPECTED = {
@@ -137,7 +137,7 @@ def test_an_address_is_not_a_number_with_thousands():
     ("content", "message"),
     [
         (CLEAN + "\n1,2,tcp\n" + BODY, "line 6 has 3 cells where the others have 4"),
-        (CLEAN + '1,2,tcp,"ok\n' + BODY, "quotation mark near line 5"),
+        (CLEAN + '1,2,"tcp,"ok\n' + BODY, "line 5"),
         ("size,rate,proto\n" + BODY, "header in line 1 has 3 names, but the rows have 4"),
         (HEADER, "has no rows"),
         ("", "is empty"),
@@ -178,7 +178,8 @@ def test_a_word_among_numbers_is_reported():
     assert read(content).mixed == {"a": ("'excel' in data row 3", "numbers")}
     sheet = read(content, numbers=["A"])
     np.testing.assert_equal(sheet.frame["A"].tolist(), [1, 2, np.nan])
-    assert "'excel' in data row 3" in sheet.notes[0]
+    assert "read as missing, first in data row 3" in sheet.notes[0]
+    assert "excel" not in sheet.notes[0]
 
 
 def test_spellings_of_a_whole_number_are_one_category():
@@ -206,13 +207,13 @@ def test_files_may_differ_in_format_order_and_letter_case(tmp_path):
 
 def test_zeek_tabs_and_json_agree():
     log = (
-        "#separator \\x09\n#path\tconn\n#fields\tts\tservice\tduration\tlocal_orig   label\n"
-        "#types\ttime\tstring\tinterval\tbool   string\n"
-        '1.5\t"http\t-\tT   a\n2.5\t-\t0.25\tF   b\n#close\ttoday\n'
+        "#separator \\x09\n#path\tconn\n#fields\tts\tuid\tservice\tduration\tlocal_orig   label\n"
+        "#types\ttime\tstring\tstring\tinterval\tbool   string\n"
+        '1.5\tC1\t"http\t-\tT   a\n2.5\tC2\t-\t0.25\tF   b\n#close\ttoday\n'
     )
     records = [
-        {"ts": 1.5, "service": '"http', "local_orig": True, "label": "a"},
-        {"ts": 2.5, "duration": 0.25, "local_orig": False, "label": "b"},
+        {"ts": 1.5, "uid": "C1", "service": '"http', "local_orig": True, "label": "a"},
+        {"ts": 2.5, "uid": "C2", "duration": 0.25, "local_orig": False, "label": "b"},
     ]
     tabs, lines = read(log * 2).frame, read("\n".join(map(json.dumps, records * 2))).frame
     pd.testing.assert_frame_equal(tabs, lines, check_like=True)
@@ -221,8 +222,8 @@ def test_zeek_tabs_and_json_agree():
 
 
 def test_chunks_are_bounded_and_add_up_to_the_table(monkeypatch):
-    monkeypatch.setattr(delimited, "HEAD", 500)
-    monkeypatch.setattr(delimited, "BLOCK", 500)
+    monkeypatch.setattr(line_reader, "HEAD", 500)
+    monkeypatch.setattr(line_reader, "PIECE", 500)
     content = CLEAN + BODY * 100
     types = {"numbers": ["Rate"], "categories": ["proto"], "others": False}
     chunks = [sheet.frame for sheet in sb.read_chunks(io.BytesIO(content.encode()), **types)]
@@ -255,8 +256,8 @@ def test_what_the_csv_module_writes_is_read_back(rows, separator):
     filler = [(0.5, "x", 1)] * 21
     csv.writer(text, delimiter=separator).writerows([("a", "b", "c"), *filler, *rows])
     with pytest.MonkeyPatch.context() as patch:  # so that blocks end inside quoted cells
-        patch.setattr(delimited, "HEAD", 250)
-        patch.setattr(delimited, "BLOCK", 30)
+        patch.setattr(line_reader, "HEAD", 250)
+        patch.setattr(line_reader, "PIECE", 30)
         frame = read(text.getvalue()).frame
     assert list(frame.itertuples(index=False, name=None)) == filler + rows
 

@@ -107,7 +107,7 @@ def test_codes_that_begin_with_a_digit_are_a_category(load, flows, values):
 
 
 def test_a_category_spelt_twice_is_pointed_out(load, flows):
-    flows.loc[0, "proto"] = "TCP"
+    flows.loc[:9, "proto"] = "TCP"
     note = "Column 'proto': 'TCP' and 'tcp' are read as different values."
     assert note in load(flows).table.notes
 
@@ -125,11 +125,11 @@ def test_a_label_spelt_twice_is_one_class(load, flows, spelling):
 @pytest.mark.parametrize(
     ("name", "benign"),
     [
-        ("attack", "0"),
-        ("is_benign", "1"),
-        ("Normal", "1"),
-        ("abnormal", None),
-        ("not_benign", None),
+        ("attack", ["0"]),
+        ("is_benign", ["1"]),
+        ("Normal", ["1"]),
+        ("abnormal", []),
+        ("not_benign", []),
     ],
 )
 def test_which_of_0_and_1_is_benign_is_never_guessed_from_part_of_a_name(name, benign):

@@ -65,12 +65,12 @@ def test_each_row_gets_the_radius_that_the_harness_proves(folder, scored, make_f
     export(folder / "run", "certified", tmp_path / "guard")
     guard, rows, space = sb.Guard.load(tmp_path / "guard"), make_flows(200, 1), scored[0].space
     x = torch.from_numpy(space.encode(rows))
-    proven = sb.proven_radius(scored[1]["certified"], x, sb.Threat.of(space, 0.3))
+    proven = sb.proven_radius(scored[1]["certified"], x, sb.Threat.of(space, 0.3).without_range())
     assert len(proven.unique()) > 20
-    assert np.allclose(guard.predict(rows)["radius"], proven, atol=1e-3)
-    assert guard.predict(rows.iloc[0].to_dict())["radius"] == pytest.approx(
-        float(proven[0]), abs=1e-3
-    )
+    expected = np.where(rows["Bytes/s"].isna(), np.nan, proven)
+    np.testing.assert_allclose(guard.predict(rows)["radius"], expected, atol=1e-3)
+    alone = [guard.predict(row)["radius"] for row in rows[:20].to_dict("records")]
+    np.testing.assert_allclose(np.array(alone, float), expected[:20], atol=1e-3)
 
 
 def test_a_detector_that_tracing_gets_wrong_is_refused(folder, tmp_path):

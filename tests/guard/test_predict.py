@@ -19,6 +19,7 @@ from sage_bench.guard.intake import Intake
 
 FORMATS = Path(__file__).parents[1] / "formats"
 SAMPLE = FORMATS / "sample-1.guard"
+COLUMNS = ["prediction", "score", "defense", "attack_score", "error"]
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +35,8 @@ def rows(make_flows):
 def test_a_guard_of_format_1_still_answers_the_same():
     expected = pd.read_csv(FORMATS / "sample-1-answers.csv")
     answers = sb.Guard.load(SAMPLE).predict(expected)
+    assert answers.pop("error").isna().all()
+    answers = answers.drop(columns="attack_score")
     pd.testing.assert_frame_equal(answers, expected[list(answers)], check_dtype=False, atol=1e-5)
 
 
@@ -74,14 +77,16 @@ def test_cells_may_be_text_and_rows_keep_their_index(guard, rows):
     pd.testing.assert_frame_equal(guard.predict(text), expected)
     alone = [guard.predict(row)["score"] for row in text.to_dict("records")]
     assert np.allclose(alone, expected["score"], atol=1e-5)
-    with pytest.warns(UserWarning, match="'size'.*'large'"):
-        guard.predict(rows.iloc[0].to_dict() | {"size": "large"})
+    refused = guard.predict(rows.iloc[0].to_dict() | {"size": "large"})
+    assert refused["prediction"] is None
+    assert refused["error"] == "'large' in column 'size' is not a number."
 
 
 @pytest.mark.parametrize("size", [1e8, -1e60, np.inf, None])
 def test_one_row_with_an_extreme_cell_is_answered_as_in_a_batch(guard, rows, size):
     row = rows.dropna().iloc[0].to_dict() | {"size": size}
     expected = guard.predict(pd.DataFrame([row])).iloc[0].to_dict()
+    expected = {key: None if pd.isna(value) else value for key, value in expected.items()}
     assert guard.predict(row) == pytest.approx(expected, abs=1e-5)
 
 
@@ -119,7 +124,7 @@ def test_copied_text_stays_text(sage, rows, command, tmp_path):
         command("predict", sage, path, "--out", out, "--keep", "flow id", "--keep", "score")[0] == 0
     )
     written = pd.read_csv(out)
-    assert list(written) == ["Flow ID", "score (input)", "prediction", "score", "defense"]
+    assert list(written) == ["Flow ID", "score (input)", *COLUMNS]
     assert list(written["Flow ID"]) == list(rows["Flow ID"])
     assert set(written["score (input)"]) == {"'=1+1"}
     assert set(written["prediction"]) == {"normal", "dos", "'=scan()"}
@@ -133,7 +138,7 @@ def test_a_copied_whole_number_stays_whole(sage, rows, command, tmp_path):
 
 def test_no_row_in_is_a_header_out(sage, rows, command, tmp_path):
     rows[:0].to_csv(path := tmp_path / "rows.csv", index=False)
-    assert command("predict", sage, path) == (0, "prediction,score,defense\n")
+    assert command("predict", sage, path) == (0, ",".join(COLUMNS) + "\n")
 
 
 def test_a_failure_leaves_every_file_as_it_was(sage, rows, command, tmp_path):
@@ -162,7 +167,7 @@ def test_a_file_with_no_header_takes_the_training_files_names(make_flows, tmp_pa
 @pytest.mark.parametrize("name", ["edge-iiotset", "unsw-nb15"])
 def test_raw_rows_are_cleaned_as_their_dataset_is(name, data_dir, tmp_path):
     from sage_bench.data.table import label
-    from sage_bench.guard.streams import typed_chunks
+    from sage_bench.guard.streams import Stream, ways_to_read
     from sage_builtin.datasets import sage_datasets
 
     file = "MITM_attack.csv" if name == "edge-iiotset" else "UNSW-NB15_1.csv"
@@ -173,14 +178,16 @@ def test_raw_rows_are_cleaned_as_their_dataset_is(name, data_dir, tmp_path):
     data = label(sage_datasets()[name]().load(tmp_path))
     frame = data.table.frame
     intake = Intake(space := sb.Space.fit(frame, data.features), data.table.repairs, False)
-    layouts = [sb.Layout(), *data.table.layouts]
     paths = [tmp_path / source for source in data.table.files]
-    typed = [part for path in paths for part, _ in typed_chunks(path, layouts, intake, [], print)]
-    assert np.array_equal(
-        np.concatenate([intake.batch(t)["x"] for t in typed]), space.encode(frame)
-    )
-    cells = sb.read_head(paths[0], layouts[-1])[:20].to_dict("records")
-    assert np.array_equal([intake.row(row)["x"][0] for row in cells], space.encode(frame[:20]))
+    stream = Stream(intake, ways_to_read(sb.Layout(), data.table.layouts), [], print)
+    batches = [batch for path in paths for batch, _ in stream.parts(path)]
+    assert not any(batch.doubtful.any() for batch in batches)
+    encoded = np.concatenate([intake.inputs(batch.frame)["x"] for batch in batches])
+    assert np.array_equal(encoded, space.encode(frame))
+    cells = sb.read_head(paths[0], [sb.Layout(), *data.table.layouts][-1])[:20].to_dict("records")
+    taken = [intake.row(row) for row in cells]
+    inputs = [row if isinstance(row, dict) else intake.inputs(row.frame) for row in taken]
+    assert np.array_equal([row["x"][0] for row in inputs], space.encode(frame[:20]))
 
 
 def rewritten(path, change, compression=zipfile.ZIP_STORED):
@@ -190,9 +197,13 @@ def rewritten(path, change, compression=zipfile.ZIP_STORED):
     return path
 
 
-def answers_or_refuses(path):
+def answers_or_refuses(path, unchanged=False):
     try:
-        assert "prediction" in sb.Guard.load(path).predict(FORMATS / "sample-1-answers.csv")
+        answers = sb.Guard.load(path).predict(FORMATS / "sample-1-answers.csv")
+        assert (answers["prediction"].isna() != answers["error"].isna()).all()
+        if unchanged:
+            expected = pd.read_csv(FORMATS / "sample-1-answers.csv")
+            assert list(answers["prediction"]) == list(expected["prediction"])
     except sb.InputError as error:
         assert "\n" not in str(error)
 
@@ -204,7 +215,7 @@ def test_damaged_bytes_give_one_message_or_change_no_answer(tmp_path_factory, da
     at = data.draw(st.integers(0, len(content) - 1))
     content[at : at + data.draw(st.sampled_from([1, 4, 10**6]))] = data.draw(st.binary(max_size=4))
     path.write_bytes(content)
-    answers_or_refuses(path)
+    answers_or_refuses(path, unchanged=True)
 
 
 @settings(max_examples=60)

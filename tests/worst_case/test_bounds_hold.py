@@ -106,7 +106,7 @@ def test_the_battery_nears_the_exact_worst_case_of_boosted_stumps(world):
         return torch.from_numpy(booster.inplace_predict(x.detach().numpy(), predict_type="margin"))
 
     stumps = Function(lambda x: torch.stack([-lead(x), lead(x)], 1))
-    left = assault(stumps, world.siege, Effort(updates=20)).arena.error[-1] == 0
+    left = assault(stumps, world.siege, Effort()).arena.error[-1] == 0
     box, sign = world.siege.threats[-1].box(rows.x), 2 * rows.y - 1
     least = sign * lead(rows.x)
     for column, splits in booster.trees_to_dataframe().dropna(subset="Split").groupby("Feature"):

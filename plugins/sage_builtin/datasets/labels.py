@@ -1,13 +1,17 @@
-"""For `table`: a class for every row, from its own column or from a second file."""
+"""For `table`: a class for every row, from its own column, a second file or its file's name."""
 
 from __future__ import annotations
 
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import sage_bench as sb
 
 if TYPE_CHECKING:
     import pandas as pd
+
+EXTENSIONS = r"(\.([a-z]{2,9}|bz2))+$"
 
 
 def join_labels(frame: pd.DataFrame, labels: pd.DataFrame, key: str) -> list[str]:
@@ -24,6 +28,16 @@ def join_labels(frame: pd.DataFrame, labels: pd.DataFrame, key: str) -> list[str
     for name in labels.columns.drop(key):
         frame[name] = found[name].array
     return [] if used.all() else [f"{(~used).sum():,} labels belong to no row."]
+
+
+def named_after(files: list[sb.File], sheet: sb.Sheet, part: str) -> pd.Categorical:
+    """For each row, the name of its `file`, less its extensions, or of its `folder`."""
+    import pandas as pd
+
+    paths = [Path(str(file.source)).absolute() / (file.member or "") for file in files]
+    names = [path.parent.name if part == "folder" else path.name for path in paths]
+    classes = pd.Categorical([re.sub(EXTENSIONS, "", name, flags=re.IGNORECASE) for name in names])
+    return classes.repeat([rows for _, rows in sheet.files])
 
 
 def tidy_labels(sheet: sb.Sheet, label: str, unlabelled: str | None) -> list[str]:

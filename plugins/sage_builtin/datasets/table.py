@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import glob
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
 
 import sage_bench as sb
 from sage_builtin.datasets.constraints.meters import Given, constraints_for
-from sage_builtin.datasets.labels import join_labels, tidy_labels
-from sage_builtin.datasets.official import Target
+from sage_builtin.datasets.labels import join_labels, named_after, tidy_labels
+from sage_builtin.datasets.official import LABEL, Target
 from sage_builtin.datasets.times import latest
 
 if TYPE_CHECKING:
@@ -19,14 +19,17 @@ if TYPE_CHECKING:
 
 
 class OwnTable(sb.Dataset, sb.Layout):
-    """Your own rows: CSV, TSV, Parquet, xlsx or Zeek logs, compressed or not, one file or many."""
+    """Your own rows: CSV, TSV, Parquet, xlsx, ARFF, JSON or Zeek logs, in one file or many."""
 
     path: Path | list[Path]
     """A file, a folder or a pattern such as "logs/conn.*.gz", or a list of them."""
     label: str
     """The column that holds each row's class."""
-    benign: str | int | None = None
-    """The harmless class. By default the one called benign or normal, or 0 of 0 and 1."""
+    label_from: Literal["file", "folder"] | None = None
+    """Make the `label` column from the name of each row's file, or of its folder."""
+    benign: str | int | list[str | int] | None = None
+    """The harmless classes: a name, a pattern such as "backup-*", or a list of them. Several
+    become one, `benign`. By default those called benign or normal, or 0 of 0 and 1."""
     target: Target = "many-class"
     """Keep the label's classes, or merge all but the benign one into `attack`."""
     attack_type: str | None = None
@@ -67,6 +70,8 @@ class OwnTable(sb.Dataset, sb.Layout):
     def _agree(self) -> Self:
         if (self.labels is None) != (self.key is None):
             raise ValueError("`labels` and `key` go together.")
+        if self.labels and self.label_from:
+            raise ValueError("`labels` and `label_from` exclude each other.")
         if self.time and (self.test or self.group):
             raise ValueError("`time` chooses the test rows, so it excludes `test` and `group`.")
         for first, second in (("keep", "drop"), ("numbers", "categories")):
@@ -85,6 +90,7 @@ class OwnTable(sb.Dataset, sb.Layout):
         """The files that a setting names. Those of `path` exclude those of the other two."""
         given, found = getattr(self, setting) or [], []
         for path in given if isinstance(given, list) else [given]:
+            sb.refuse_url(path)
             hits = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
             files = [file for hit in hits for file in sb.list_folder(hit) or [hit]]
             if not files or any(file.is_dir() for file in files):
@@ -99,17 +105,27 @@ class OwnTable(sb.Dataset, sb.Layout):
         return list(paths.values())
 
     def _spelt(self) -> Self:
-        """These settings, with each column checked and spelt as the first file has it."""
-        first = self._paths("path")[0]
+        """These settings, with each column spelt as the first file has it."""
+        first, *others = self._paths("path")
         own = list(sb.read_head(first, self))
         joined = list(sb.read_head(self._paths("labels")[0], self._layout)) if self.labels else own
-        sparse = "ts" in own  # Zeek's JSON may leave a field out of all the first rows
 
         def spell(name: str, setting: str) -> str:
-            names = joined if setting in ("label", "attack_type") else own
-            if setting in ("drop", "keep", "numbers", "categories") and sparse:
-                return sb.match_names([name], names).get(name, name)
-            return sb.find_column(name, names, f"{setting} ({first.name})")
+            found = sb.match_names([name], joined if setting in ("label", "attack_type") else own)
+            if setting == "label" and self.label_from and found:
+                raise sb.InputError(f"label_from: {first.name} has a column {name!r} already.")
+            # Other files, or later rows of JSON, may have a column that these rows lack.
+            if found or setting in lists or (setting == "label" and self.label_from):
+                return found.get(name, name)
+            try:
+                return sb.find_column(name, joined, f"{setting} ({first.name})")
+            except sb.InputError as error:
+                if setting != "label" or not (others or sb.list_files(first)[1:]):
+                    raise
+                hint = (
+                    'If each file or folder is one class, set `label_from` to "file" or "folder".'
+                )
+                raise sb.InputError(f"{error} {hint}") from None
 
         single = ("label", "attack_type", "key", "time", "group")
         lists = ("drop", "keep", "numbers", "categories")
@@ -132,10 +148,15 @@ class OwnTable(sb.Dataset, sb.Layout):
             [file for path in self._paths(setting) for file in sb.list_files(path)]
             for setting in ("path", "test")
         )
+        text += [
+            name for name in labels if not self.key and (name != self.label or not self.label_from)
+        ]
         sheet = sb.read_table(
-            learn + test, self, numbers=self.numbers, categories=text + labels * (not self.key)
+            learn + test, self, numbers=self.numbers, categories=text, partial=True
         )
         frame, notes, files = sheet.frame, sheet.notes, [name for name, _ in sheet.files]
+        if self.label_from:
+            frame[self.label] = named_after(learn + test, sheet, self.label_from)
         if self.key:
             other = sb.read_table(
                 self._paths("labels"), self._layout, categories=[self.key, *labels], others=False
@@ -145,12 +166,10 @@ class OwnTable(sb.Dataset, sb.Layout):
         notes += tidy_labels(sheet, self.label, self.unlabelled)
         if self.attack_type:
             frame[self.attack_type] = sb.tidy_classes(frame[self.attack_type])
-        benign = sb.find_benign(
-            frame[self.label], None if self.benign is None else str(self.benign)
-        )
-        if self.benign is None and benign is not None:
-            notes.append(f"The benign class is taken to be {benign!r}; `benign` overrules that.")
-        dropped = self._dropped(frame, benign)
+        harmless = self._harmless(frame[self.label], notes)
+        dropped = self._dropped(frame, harmless)
+        for name in (name for name in sheet.partial if name not in dropped):
+            raise sb.InputError(f"{sheet.partial[name]} If it is no feature, list it in `drop`.")
         if mixed := {name: what for name, what in sheet.mixed.items() if name not in dropped}:
             raise sb.MixedColumns(mixed)
         features = frame.drop(columns=[*dropped, *labels])
@@ -165,12 +184,14 @@ class OwnTable(sb.Dataset, sb.Layout):
             held = np.arange(len(frame)) >= sum(rows for _, rows in sheet.files[: len(learn)])
         elif self.time:
             held = latest(frame[self.time], self.test_share, self.time_format)
-        label, kind = self.label, self.attack_type
+        label, kind, benign = self.label, self.attack_type, None
+        if kind is None and (self.target == "two-class" or harmless[1:]):
+            frame[kind := f"{label} (as read)"] = frame[label]
+        if harmless:
+            frame[label], benign = sb.merge_benign(frame[label], harmless)
         if self.target == "two-class":
             if benign is None:
                 raise sb.InputError('target = "two-class" needs `benign`, the harmless class.')
-            if kind is None:
-                frame[kind := f"{label} (as read)"] = frame[label]
             frame[label] = sb.two_classes(frame[label], benign)
         return sb.Table(
             frame,
@@ -183,16 +204,39 @@ class OwnTable(sb.Dataset, sb.Layout):
             files=files,
             constraints=constraints_for(frame, self.constraints, notes),
             notes=notes,
-            layouts=[sb.Layout(**self.model_dump(include=set(sb.Layout.model_fields)))],
+            layouts=self._layouts(sheet, dropped),
+            merged=harmless if harmless[1:] else (),
             unfold=[sb.find_column(name, frame, "unfold") for name in self.unfold],
         )
 
-    def _dropped(self, frame: pd.DataFrame, benign: str | None) -> dict[str, str]:
-        found = sb.find_leaks(frame, self.label, benign)
-        kept = {sb.find_column(name, frame, "keep") for name in self.keep}
+    def _harmless(self, labels: pd.Series, notes: list[str]) -> list[str]:
+        given = self.benign if isinstance(self.benign, list) else [self.benign]
+        names = [str(name) for name in given if name is not None]
+        found = sb.find_benign(labels, names)
+        listed = ", ".join(map(repr, found))
+        if found[1:]:
+            notes.append(f"These harmless classes count as one: {listed}.")
+        elif found and not names:
+            notes.append(f"The benign class is taken to be {listed}; `benign` overrules that.")
+        return found
+
+    def _layouts(self, sheet: sb.Sheet, dropped: dict[str, str]) -> list[sb.Layout]:
+        """How a guard is to read. A live log has the fields of a labelled one, less its labels."""
+        layouts = [sb.Layout(**self.model_dump(include=set(sb.Layout.model_fields)))]
+        labels = {self.label, self.attack_type, *(n for n, why in dropped.items() if LABEL in why)}
+        for found in sheet.layouts:
+            unlabelled = found.columns and [name for name in found.columns if name not in labels]
+            for columns in [found.columns, unlabelled][: 1 + (unlabelled != found.columns)]:
+                changes = {"encoding": self.encoding, "columns": columns}
+                layouts.append(found.model_copy(update=changes))
+        return layouts
+
+    def _dropped(self, frame: pd.DataFrame, harmless: list[str]) -> dict[str, str]:
+        found = sb.find_leaks(frame, self.label, harmless)
+        kept = {column for name in self.keep for column in _columns(name, frame, "keep")}
         dropped = {n: why for n, why in found.items() if self.auto_drop and n not in kept}
-        for name in self.drop:
-            if (name := sb.find_column(name, frame, "drop")) == self.label:
+        for name in [column for given in self.drop for column in _columns(given, frame, "drop")]:
+            if name == self.label:
                 raise sb.InputError(f"drop: {name!r} is the label, which is never a feature.")
             dropped[name] = found.get(name, "the suite drops it")
         roles = {self.key: "the labels' key", self.time: "a clock", self.group: "the split's group"}
@@ -200,9 +244,17 @@ class OwnTable(sb.Dataset, sb.Layout):
         return {name: dropped[name] for name in frame if name in dropped}
 
 
+def _columns(name: str, frame: pd.DataFrame, setting: str) -> list[str]:
+    """The column of that name, or else all those that were nested in it."""
+    nested = [column for column in frame if column.startswith(f"{name}.")]
+    whole = sb.match_names([name], frame) or not nested
+    return [sb.find_column(name, frame, setting)] if whole else nested
+
+
 def _lookalikes(column: pd.Series) -> list[str]:
-    """A note on values that may be one, spelt twice. They stay apart, as Zeek's `history` needs."""
-    values = column.cat.categories
+    """A note on common values that may be one. They stay apart, as Zeek's `history` needs."""
+    counts = column.value_counts(sort=False)
+    values = counts.index[counts >= max(5, len(column) / 1000)].astype(str)
     plain = values.str.normalize("NFKC").str.casefold().str.removesuffix(".")
     if plain.is_unique:
         return []

@@ -106,7 +106,9 @@ def place_ramps(x: Tensor, threat: sb.Threat, count: int) -> sb.Ramps:
     marks = edges[torch.linspace(0, len(edges) - 1, QUANTILES + 1).long()].T.cpu()
     masses = nn.functional.pad(marks.diff().clamp(max=1).sqrt().cumsum(1), (1, 0))
     mutable = threat.mutable.cpu()
-    shares = (count * masses[:, -1] / masses[mutable, -1].sum()).nan_to_num().round().clamp(min=1)
+    shares = (
+        (count * masses[:, -1] / masses[mutable, -1].sum()).nan_to_num().round().clamp(1, count)
+    )
     parts = []
     for column, (mark, mass) in enumerate(zip(marks, masses, strict=True)):
         cuts = torch.linspace(0, 1, int(shares[column]) + 1) * mass[-1]

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -9,40 +9,24 @@ from torch import Tensor, nn
 
 import sage_bench as sb
 from sage_builtin.defenses.own_model.inputs import Feed, find
-from sage_builtin.defenses.own_model.saved import Saved, open_model
-
-if TYPE_CHECKING:
-    import numpy as np
+from sage_builtin.defenses.own_model.saved import Output, Running, Sample, Saved, evaluate
 
 LEAST = 1e-30
 """The probability that stands for 0, so that scores are finite."""
 SLACK = 0.15
 """A guessed order of classes is refused if another gains this much balanced accuracy."""
-
-
-class Running(nn.Module):
-    """Runs an ONNX graph from raw rows to one matrix."""
-
-    def __init__(self, content: bytes):
-        super().__init__()
-        self.content = content
-        self._session: Any = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_session": None}
-
-    def forward(self, **raw: np.ndarray) -> Tensor:
-        self._session = self._session or sb.open_graph(self.content, torch.get_num_threads())
-        read = [value.name for value in self._session.get_inputs()]
-        parts = [
-            self._session.run(None, {name: raw[name][start : start + 4096] for name in read})[0]
-            for start in range(0, len(raw["numbers"]) or 1, 4096)
-        ]
-        return torch.cat([*map(torch.from_numpy, parts)])
-
-    def to_onnx(self, graph: sb.Graph, *raw: str) -> str:
-        model = sb.read_graph(self.content)
-        return graph.include(model, {value.name: value.name for value in model.graph.input})[0]
+SAMPLE_ROWS = 20_000
+OTHER_FILES = {
+    (
+        b"\x80",
+        b"PK",
+        b"\x78",
+        b"\x1f\x8b",
+    ): "a pickle or an archive, and opening one could run code",
+    (b"tree\n", b"tree\r\n"): "a LightGBM text model. Convert it to ONNX, with onnxmltools",
+    (b"\x89HDF",): "a Keras file. Convert it to ONNX",
+    (b"CBM1",): "a CatBoost model. Save it as ONNX",
+}
 
 
 class OwnModel(sb.Defense):
@@ -61,15 +45,17 @@ class OwnModel(sb.Defense):
     """The dataset's class for each of its outputs, in its order. A class may come twice."""
     threshold: float | None = Field(default=None, gt=0, lt=1)
     """Of two classes, it answers its second where that one's probability is above this."""
+    missing: float | Literal["nan"] | None = None
+    """The number that XGBoost was told is a missing cell. Its file does not record that."""
 
     def files(self, folder: Path) -> list[Path]:
         if self.path.is_file():
-            open_model(self.path)
+            self._open()
         return [self.path]
 
     def needs(self, table: sb.Table) -> tuple[dict[str, Any], dict[str, Any]]:
         """For `init`: the settings that the dataset needs for this model, and the model's own."""
-        saved, frame = open_model(self.path), table.frame.drop(columns=table.label)
+        saved, frame = self._open(), table.frame.drop(columns=table.label)
         kept = frame.drop(columns=list(table.drop), errors="ignore")
         guesses = [list(part.select_dtypes("number")) for part in (frame, kept)]
         names = self._names(saved, guesses)
@@ -83,19 +69,18 @@ class OwnModel(sb.Defense):
         return dataset, {} if saved.names else {"columns": names}
 
     def fit(self, task: sb.Task) -> nn.Module:
-        saved = open_model(self.path)
+        saved = self._open()
         names = self._names(saved, [[number.name for number in task.space.numbers]])
-        rows = task.validation.to("cpu")
-        raw = task.space.raw(task.space.decode(rows.x.numpy()))
-        graph = sb.Graph(**raw)
-        given = saved.add(Feed(graph, task.space), names)
+        rows = (task.validation + task.train.draw()[:SAMPLE_ROWS])[:SAMPLE_ROWS].to("cpu")
+        sample = Sample(task.raw(rows), rows.y.numpy())
+        graph = sb.Graph(**sample.raw)
         try:
-            values = Running(graph.finish(values=given))(**raw)
-        except Exception as error:  # ONNX Runtime has many errors of its own
-            raise sb.InputError(f"{self.path.name} fails on these rows: {error}") from error
+            given = saved.add(Feed(graph, task.space), names, sample)
+            values = torch.from_numpy(evaluate(graph, given.scores, sample))
+        except sb.InputError as error:
+            raise sb.InputError(f"{self.path.name}: {error}") from error
         scores = self._scores(graph, given, values[~values.isnan().any(1)])
-        answers = Running(graph.finish(scores=scores))(**raw)
-        order = self._order(saved, task, answers, rows.y)
+        order = self._order(saved, task, torch.from_numpy(evaluate(graph, scores, sample)), rows.y)
         own = [[k for k, mine in enumerate(order) if mine == c] for c in range(len(task.classes))]
         # Its last column stands for a class that the model never answers.
         padded = graph.op("Pad", scores, [0, 0, 0, 1], -1e4)
@@ -103,8 +88,30 @@ class OwnModel(sb.Defense):
         picks = [[*ks, *[len(order)] * (most - len(ks))] for ks in own]
         merged = graph.op("ReduceMax", graph.op("Gather", padded, picks, axis=1), [2], keepdims=0)
         # A maximum may swallow NaN, which must never pass for an answer.
-        spoilt = graph.op("Mul", graph.op("ReduceSum", given, [1]), 0.0)
+        spoilt = graph.op("Mul", graph.op("ReduceSum", given.scores, [1]), 0.0)
         return Running(graph.finish(scores=graph.op("Add", merged, spoilt)))
+
+    def _open(self) -> Saved:
+        try:
+            content = self.path.read_bytes()
+            for beginnings, what in OTHER_FILES.items():
+                if content.startswith(beginnings):
+                    raise sb.InputError(f"it is {what}.")
+            if content.lstrip().startswith(b"{"):
+                from sage_builtin.defenses.own_model.xgboost_file import XgboostFile
+
+                return XgboostFile(content, None if self.missing is None else float(self.missing))
+            from sage_builtin.defenses.own_model.onnx_file import OnnxFile
+
+            if self.missing is not None:
+                raise sb.InputError("`missing` is for XGBoost's files only")
+            return OnnxFile(content)
+        except Exception as error:  # each library has many errors of its own
+            reason = str(error).partition("\n")[0][:200].rstrip(".")
+            raise sb.InputError(
+                f"{self.path} cannot be used as a model: {reason}. Give the JSON that XGBoost's "
+                "`save_model` writes, or an ONNX file."
+            ) from error
 
     def _names(self, saved: Saved, guesses: list[list[str]]) -> list[str]:
         stated = self.columns or saved.names
@@ -117,11 +124,11 @@ class OwnModel(sb.Defense):
             "`columns`, in its order."
         )
 
-    def _scores(self, graph: sb.Graph, given: str, values: Tensor) -> str:
+    def _scores(self, graph: sb.Graph, output: Output, values: Tensor) -> str:
         """Log probabilities over their thresholds, of which the model's own answer is highest."""
         import numpy as np
 
-        width = values.shape[1]
+        given, width = output.scores, values.shape[1]
         whole = width == 1 or ((values.sum(1) - 1).abs() < 1e-3).all()
         if not (whole and ((values - 0.5).abs() < 0.501).all()):
             given = graph.op("Sigmoid" if width == 1 else "Softmax", given)
@@ -130,30 +137,32 @@ class OwnModel(sb.Defense):
         if width > 2 and self.threshold:
             raise sb.InputError(f"`threshold` is for two classes, and the model has {width}.")
         scores = graph.op("Log", graph.op("Max", given, LEAST))
-        answer = graph.op("ArgMax", given, axis=1, keepdims=0)
+        answer = output.answer or graph.op("ArgMax", given, axis=1, keepdims=0)
         if self.threshold:
             scores = graph.op(
                 "Sub", scores, np.log([1 - self.threshold, self.threshold], dtype=np.float32)
             )
             above = graph.op("Greater", graph.op("Gather", given, 1, axis=1), self.threshold)
             answer = graph.cast(above, np.int64)
-        # A forest's votes often tie, and a tie must fall the model's way in any order of classes.
-        lead = graph.op("Gather", np.eye(width, dtype=np.float32) * np.float32(1e-5), answer)
-        return graph.op("Add", scores, lead)
+        # A forest's votes often tie, and an SVM's probabilities can contradict its label.
+        top = graph.op("Add", graph.op("ReduceMax", scores, [1]), 1e-5)
+        return graph.op("Where", graph.op("Gather", np.eye(width, dtype=bool), answer), top, scores)
 
     def _order(self, saved: Saved, task: sb.Task, scores: Tensor, y: Tensor) -> list[int]:
         """The dataset's class for each of the model's. A guess has to fit the validation rows."""
         from scipy.optimize import linear_sum_assignment
 
         count, ours = scores.shape[1], task.classes
-        names = self.classes or _guess(saved.labels, ours, count)
+        apart = [*task.merged, *ours[1:]] if task.merged else ours
+        names = self.classes or _guess(saved.labels, apart if len(apart) == count else ours, count)
         if len(names) != count:
             raise sb.InputError(
                 f"{self.path.name} has {count} classes, not the {len(names)} of "
                 f"{'`classes`' if self.classes else 'the dataset'}. List its `classes` in its "
                 'order, or give the dataset `target = "two-class"`.'
             )
-        found = sb.match_names(set(names), ours)
+        found = dict.fromkeys(sb.match_names(set(names), task.merged), ours[0])
+        found |= sb.match_names(set(names), ours)
         for name in set(names) - set(found):
             raise sb.InputError(f"classes: no row has {name!r}. {sb.nearest_choice(name, ours)}")
         order = [ours.index(found[name]) for name in names]

@@ -1,0 +1,162 @@
+"""Sorting a delimited file's lines into rows, headers, and lines that are neither."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sage_bench.data import zeek
+from sage_bench.data.blocks import Reading
+from sage_bench.data.cells import matches
+from sage_bench.data.dialect import Dialect, is_number
+from sage_bench.data.layout import column_names, fold
+from sage_bench.data.lines import DAMAGED, damage
+from sage_bench.data.quotes import Records, join_quoted
+
+IDLE = "blank lines or repeated headers were skipped"
+SUMMARY = "lines of totals were skipped"
+TOTAL = "(grand |sub-?)?(totals?|sum|average|mean)"
+FOOTER = r"^(summary|flows,bytes,packets,avg_bps,avg_pps,avg_bpp)[,\s]*$"
+"""The first two lines of what nfdump puts below its CSV. The third has their six numbers."""
+
+
+class Section(NamedTuple):
+    """Rows under one header."""
+
+    dialect: Dialect
+    texts: pa.Array
+    lines: np.ndarray
+    """The number of each row's first line."""
+    faults: dict[int, str]
+    """By line number."""
+
+
+def sections(pieces: Iterable[str], dialect: Dialect, reading: Reading) -> Iterator[Section]:
+    """`pieces` begin at the file's first row. The first section may be empty; no other is."""
+    sorter, line, held = _Sorter(dialect, reading), dialect.start + 1, ""
+    for piece in chain(pieces, [None]):
+        if piece is None and not held:
+            return
+        text, first = held + (piece or ""), line == dialect.start + 1
+        if dialect.padded:
+            text = re.sub(f"(?<={re.escape(dialect.separator)}) +(?={dialect.quote})", "", text)
+        if dialect.zeek and "   " in text:
+            text = sorter.with_tabs(text)
+        lines = _split(text)
+        records = Records(lines, np.arange(len(lines)), [])
+        if dialect.quote and dialect.quote in text:
+            records = join_quoted(lines, sorter.dialect, reading.live, last=piece is None)
+        for section in sorter.sort(records, line):
+            if len(section.lines) or first:
+                yield section
+            first = False
+        held, line = records.held, line + len(lines) - records.held.count("\n")
+
+
+class _Sorter:
+    """Follows the header as it changes, where files were joined or a log was rotated."""
+
+    def __init__(self, dialect: Dialect, reading: Reading):
+        self.dialect, self.reading = dialect, reading
+        self.known = {fold(c): c.strip() for c in dialect.header if c.strip() and not is_number(c)}
+        given = zip(map(fold, dialect.header), dialect.names, strict=False)
+        self.renamed = dict(given) if reading.layout.columns else {}
+        self.footer = 0
+        """The last line of nfdump's summary."""
+        self.spaced = False
+        separator = re.escape(dialect.separator)
+        header = separator.join(rf' *"?{re.escape(c.strip())} *"?' for c in dialect.header)
+        repeats = [*map(re.escape, dialect.titles[:5]), header]
+        idle = [rf'(?:[{separator} \t\x1a]|"")*', "```", *(r for r in repeats if len(r) < 2000)]
+        if dialect.comment:
+            idle.append(f"{dialect.comment}.*")
+        self.idle = "^\ufeff?(?:" + "|".join(idle) + ")\n$"
+        self.total = rf'^[{separator} "]*{TOTAL}:?[ "]*{separator}[-+.,%e\d\s"{separator}]*$'
+        longest = sorted(self.known, key=len)[-3:]
+        names = "|".join("[ _.-]*".join(map(re.escape, name[:60])) for name in longest)
+        marks = [DAMAGED, FOOTER, r"^[\d.]+(,[\d.]+){5},*\n" * (len(dialect.names) != 6)]
+        marks += [zeek.RESTART * dialect.zeek, names and rf"(?:^|{separator})\W*(?:{names})"]
+        self.unusual = "|".join(filter(None, [self.idle, self.total, *marks]))
+
+    def with_tabs(self, text: str) -> str:
+        """In a log whose header has three spaces for a tab, so have its rows."""
+        self.spaced |= bool(re.search(f"^{zeek.FIELDS}.*   ", text, re.MULTILINE))
+        first = text.partition("\n")[0]
+        self.spaced |= len(zeek.fields(first)) == len(self.dialect.names) > first.count("\t") + 1
+        return text.replace("   ", "\t") if self.spaced else text
+
+    def sort(self, records: Records, line: int) -> Iterator[Section]:
+        texts, lines = records.texts, records.lines + line
+        unclosed = "a quotation mark in line {:,} is never closed. Repair or delete that line."
+        faults = {line + i: unclosed.format(line + i) for i in records.unclosed}
+        unusual = np.flatnonzero(matches(texts, self.unusual))
+        rows, start = np.ones(len(texts), bool), 0
+        rows[unusual] = ~matches(texts.take(unusual), self.idle)
+        self.reading.skipped[IDLE] += int((~rows).sum()) * (not self.dialect.zeek)
+        headers = matches(texts.take(unusual), f"^{zeek.FIELDS}") & self.dialect.zeek
+
+        def section(end: int) -> Section:
+            part = slice(start, end)
+            kept = texts[part] if rows[part].all() else texts[part].filter(rows[part])
+            return Section(self.dialect, kept, lines[part][rows[part]], faults)
+
+        for i in unusual[rows[unusual] | headers]:
+            text, number = texts[i].as_py().removesuffix("\n"), int(lines[i])
+            names, fault, rows[i] = self._judge(text, number)
+            if fault:
+                faults[number] = fault
+            if names and names != self.dialect.names[: len(names)] + self._lost(names):
+                yield section(i + 1)
+                self.dialect, start = replace(self.dialect, names=names), i + 1
+        yield section(len(texts))
+
+    def _lost(self, names: list[str]) -> list[str]:
+        """The named columns that the present header has beyond the number of `names`."""
+        return [n for n in self.dialect.names[len(names) :] if not n.startswith("Unnamed: ")]
+
+    def _judge(self, text: str, line: int) -> tuple[list[str] | None, str, bool]:
+        """An unusual line's column names if it is a header, its fault, and if it stays a row."""
+        torn = f"line {line:,} is cut off, and a new header follows: {text[:60]!r}."
+        if DAMAGED in text:
+            return None, damage(line, self.reading), True
+        if self.dialect.zeek and text.startswith(zeek.FIELDS):
+            return column_names(zeek.fields(text)), "", False
+        if self.dialect.zeek and zeek.RESTART in text:
+            return None, torn, True
+        footer = re.match(FOOTER, text, re.IGNORECASE)
+        total = re.match(self.total, text, re.IGNORECASE)
+        if footer or line == self.footer or (total and self.reading.strict):
+            self.footer = line + 1 if footer and "avg" in text else 0
+            self.reading.skipped[SUMMARY] += 1
+            return None, "", False
+        if total:
+            return None, f"line {line:,} holds totals, not a row: {text[:60]!r}.", True
+        cells = next(csv.reader([text.lstrip("\ufeff")], delimiter=self.dialect.separator))
+        found = [fold(cell) in self.known for cell in cells]
+        absent = self.known.keys() - set(map(fold, cells))
+        if len(absent) > len(self.known) / 2 or sum(found) < 2:
+            return None, "", True
+        before = cells[: found.index(True)]
+        cut = [name for name in absent if before and fold(before[-1].strip('"')).endswith(name)]
+        if cut:
+            cells = [self.known[max(cut, key=len)], *cells[len(before) :]]
+        if any(map(is_number, cells)):
+            return None, "", True
+        names = column_names([self.renamed.get(fold(cell), cell) for cell in cells])
+        self.reading.skipped[IDLE] += not cut
+        return names, torn * bool(cut), bool(cut)
+
+
+def _split(text: str) -> pa.Array:
+    """The lines, each with its line break, in one buffer."""
+    data = text.encode()
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
+    offsets = np.concatenate([[0], ends]).astype(np.int32)
+    return pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(data))
