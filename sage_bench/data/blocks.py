@@ -48,6 +48,8 @@ class Reading:
     """The layout's `columns` replace a header's names. Otherwise they only stand in for one."""
     live: bool = False
     """Rows are still arriving, so none may wait for a later one."""
+    patient: bool = False
+    """A live log whose first rows have no names is read on until a header comes."""
     allowance: Allowance = field(default_factory=Allowance)
     skipped: Counter[str] = field(default_factory=Counter)
     """How many lines of each kind held no row."""

@@ -83,7 +83,7 @@ def _zeek(head: str, reading: Reading, more: bool) -> Dialect | None:
     if first and first[1] == zeek.FIELDS:
         given = cells
     elif first and len(cells) != len(given):
-        if given or not reading.live:
+        if given or not (reading.live and reading.patient):
             raise InputError(
                 f"it is a Zeek log without its `#fields` line. Give its {len(cells)} column names "
                 "as `columns`."

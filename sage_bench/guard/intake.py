@@ -139,7 +139,7 @@ class Intake:
             if name in typed:
                 batch.absent[i] = ~(abs(values := typed[name]) <= self._largest[i])
                 if batch.absent[i].any():
-                    typed[name] = np.where(batch.absent[i], values * np.inf, values)
+                    typed[name] = values * np.where(batch.absent[i], np.inf, 1)
         batch.frame = pd.DataFrame(typed, index, copy=False)
         repair(batch.frame, self.repairs)
         self._judge_gaps(batch)

@@ -37,10 +37,11 @@ def ways_to_read(given: Layout, trained: Sequence[Layout]) -> list[Reading]:
     own = [layout.model_copy(update={"decimal": None}) for layout in trained]
     first = [layout.model_copy(update={"columns": None, "separator": None}) for layout in own[:1]]
     tried = [layout.model_copy(update=stated) for layout in [*first, Layout(), *own]]
-    return [
+    ways = [
         Reading(layout, strict=False, usual=usual, renames=bool(given.columns))
         for layout in {layout.model_dump_json(): layout for layout in tried}.values()
     ]
+    return [*ways, replace(ways[0], patient=True)]
 
 
 @dataclass

@@ -2,9 +2,13 @@
 
 import json
 
+import numpy as np
+import pandas as pd
 import pytest
 import tomli
+from scipy.stats import norm
 
+import sage_bench as sb
 from sage_bench import suite
 from sage_bench.cli import main
 from sage_bench.data.table import label
@@ -77,3 +81,28 @@ def test_nothing_is_overwritten(command, tmp_path):
     (tmp_path / "s.toml").write_text("mine")
     assert command("init", "flows.csv", "--label", "kind", "--out", "s.toml")[0] == 2
     assert (tmp_path / "s.toml").read_text() == "mine"
+
+
+def test_benign_repeats_and_no_attack_is_suggested(command, tmp_path):
+    kinds = ["web", "backup", "mail", "flood", "flood"] * 60
+    flows(300, 0).assign(kind=kinds).to_csv("flows.csv", index=False)
+    assert command("init", "flows.csv", "--label", "kind", "--out", "none.toml")[0] == 0
+    lines = (tmp_path / "none.toml").read_text().splitlines()
+    assert not any("benign =" in line and "flood" in line for line in lines)
+    harmless = ["--benign", "web", "--benign", "backup", "--benign", "m*"]
+    assert command("init", "flows.csv", "--label", "kind", *harmless, "--out", "s.toml")[0] == 0
+    assert read(tmp_path / "s.toml").y.tolist() == [0, 0, 0, 1, 1] * 60
+
+
+def test_a_wrapped_counter_costs_the_suite_no_accuracy(command, tmp_path):
+    random = np.random.default_rng(0)
+    attack = random.random(4000) < 0.5
+    sent = random.lognormal(5 + 2 * attack, 0.4).round()
+    rows = pd.DataFrame({"sent": sent, "noise": random.random(4000), "label": attack.astype(int)})
+    rows.loc[:7, "sent"] = 2**32 - 1
+    rows.to_csv("flows.csv", index=False)
+    assert command("init", "flows.csv", "--label", "label", "--out", "s.toml")[0] == 0
+    written = tomli.loads((tmp_path / "s.toml").read_text())
+    kept = {key: written[key] for key in ("datasets", "scaling", "model")}
+    (record,) = sb.run(kept, cache_dir="cache").records
+    assert record.accuracy > norm.cdf(1 / 0.4) - 0.02  # Bayes's accuracy

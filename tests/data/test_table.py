@@ -195,3 +195,69 @@ def test_a_group_stays_on_one_side(load, flows):
 def test_a_wrong_name_gets_the_nearest_choice(load, flows, settings, message):
     with pytest.raises(sb.InputError, match=message):
         load(flows, **settings)
+
+
+@pytest.mark.parametrize("benign", [["web", "Backup-1", "backup-2"], ["WEB", "backup-*"]])
+def test_several_harmless_classes_count_as_one(load, flows, benign):
+    flows["label"] = ["web", "backup-1", "backup-2", "scan", "flood"] * (N // 5)
+    data = load(flows, benign=benign)
+    assert data.classes == ["benign", "flood", "scan"]
+    assert data.y.tolist() == [0, 0, 0, 2, 1] * (N // 5)
+    assert data.table.frame[data.table.attack_type].tolist() == flows["label"].tolist()
+    for wrong, message in (["web", "mail*"], "no row has the class 'mail"), ("*", "every class"):
+        with pytest.raises(sb.InputError, match=message):
+            load(flows, benign=wrong)
+
+
+def test_an_attack_is_never_suggested_as_benign(load, flows):
+    flows["label"] = ["abnormal", "not benign", "web", "nmap"] * (N // 4)
+    assert load(flows).benign is None
+    with pytest.raises(sb.InputError, match="The classes are: abnormal, nmap"):
+        load(flows, benign="normal")
+
+
+@pytest.mark.parametrize(("part", "name"), [("file", "{}.csv.gz"), ("folder", "{}/day.csv")])
+def test_a_class_may_be_the_name_of_a_file_or_folder(load, flows, tmp_path, part, name):
+    for kind, rows in flows.groupby("label"):
+        (path := tmp_path / "set" / name.format(kind)).parent.mkdir(parents=True, exist_ok=True)
+        rows.drop(columns="label").to_csv(path, index=False)
+    with pytest.raises(sb.InputError, match="`label_from`"):
+        load(flows, path=tmp_path / "set")
+    found = load(flows, path=tmp_path / "set", label_from=part).table.frame
+    assert found.to_dict("list") == flows.sort_values("label", kind="stable").to_dict("list")
+
+
+def test_files_may_differ_in_dropped_columns_only(load, flows, tmp_path):
+    paths = [tmp_path / "flows.csv", tmp_path / "more.csv"]
+    flows.assign(**{"Src IP": "10.0.0.1", "site": 3}).to_csv(paths[1], index=False)
+    data = load(flows, path=paths, drop=["site"])
+    assert (len(data.y), data.features) == (2 * N, ["bytes", "rate", "proto"])
+    with pytest.raises(sb.InputError, match=r"extra column 'site'.*`drop`"):
+        load(flows, path=paths)
+
+
+def test_leaks_are_judged_by_their_values_as_well_as_their_names(load, flows):
+    random, attack = np.random.default_rng(1), flows["label"] != "Benign"
+    leaks = {
+        "SPT": random.integers(32_768, 61_000, N),
+        "dstp": random.choice([53, 80, 443], N),
+        "q": random.choice([22, 53, 443], N),
+        "Attempted Category": np.where(attack & (random.random(N) < 0.3), 2, -1),
+        "peer_ip": 167_772_160 + random.integers(9, size=N),
+    }
+    totals = {
+        "TnBPSrcIP": random.integers(100, 10**6, N),
+        "AR_P_Proto_P_Dport": random.random(N),
+        "N_IN_Conn_P_DstIP": random.integers(100, size=N),
+        "bytes_per_port": random.integers(40, 1500, N),
+    }
+    assert list(load(flows.assign(**leaks, **totals)).table.drop) == list(leaks)
+
+
+def test_cells_that_would_decide_a_columns_scale_are_named(load, flows):
+    flows["bytes"] = flows["bytes"].astype(float).mask(flows.index == 4, 2.0**64)
+    flows["rate"] = flows["rate"].mask(flows.index == 8, np.finfo(float).max)
+    data = load(flows)
+    assert "read as missing: rate (1, first in data row 9)" in " ".join(data.table.notes)
+    assert "bytes (1, first in data row 5)" in data.table.notes[-1]
+    assert split(data).train.x.isfinite().all()

@@ -1,10 +1,17 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
+from xgboost import XGBClassifier
 
 import sage_bench as sb
 from sage_bench.cli import main
+from sage_bench.data.split import split
+from sage_bench.data.table import label
 from sage_bench.guard.export import export
+from sage_bench.tracks import stages
+from sage_builtin.defenses.own_model.defense import OwnModel
 
 PLUGIN = """
 import numpy as np
@@ -107,3 +114,72 @@ def command(capsys):
         return ended.value.code, printed.out + printed.err
 
     return run
+
+
+@pytest.fixture(scope="session")
+def make_log():
+    """Rows with no gap, in which only `sent` tells an attack."""
+
+    def make(rows, seed=0):
+        random = np.random.default_rng(seed)
+        attack = random.random(rows) < 0.4
+        return pd.DataFrame(
+            {
+                "ts": 1.7e9 + np.arange(rows) / 4,
+                "uid": [f"C{k:08x}" for k in random.integers(2**32, size=rows)],
+                "proto": random.choice(["tcp", "udp"], rows),
+                "sent": random.integers(100, 900, rows) + 4000 * attack,
+                "packets": random.integers(1, 9, rows),
+                "duration": random.random(rows).round(4),
+                "label": np.where(attack, "attack", "normal"),
+            }
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def guard_of(tmp_path_factory):
+    """Gives the guard of the undefended net on a file, in its run's folder."""
+
+    def train(path, **settings):
+        folder = tmp_path_factory.mktemp("run")
+        table = {"use": "table", "path": str(path), "label": "label"} | settings
+        model = {"hidden": [8], "epochs": 20, "learning_rate": 0.03, "batch_size": 64}
+        sb.run({"datasets": [table], "model": model}, out=folder, cache_dir=folder / "cache")
+        export(folder, "none", folder / "guard")
+        return folder / "guard"
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def plain_guard(guard_of, make_log, tmp_path_factory):
+    make_log(600).to_csv(path := tmp_path_factory.mktemp("log") / "flows.csv", index=False)
+    return guard_of(path)
+
+
+@pytest.fixture(scope="session")
+def adopt():
+    def adopt(rows, unfold=(), **settings):
+        """The test rows' raw cells, the model's answers to them, and its detector and split."""
+        data = label(sb.Table(rows, "class", "normal", {"Flow ID": "an identifier"}, unfold=unfold))
+        parts = split(data)
+        detector = stages.adopt(OwnModel(**settings), data, parts, sb.Model(), "cpu")
+        detector = pickle.loads(pickle.dumps(detector))
+        answers = np.array(parts.classes)[sb.predict(detector, parts.test.x)]
+        return rows.iloc[parts.test.source], answers, detector, parts
+
+    return adopt
+
+
+@pytest.fixture(scope="session")
+def trained():
+    def trained(path, x, y, **settings):
+        model = XGBClassifier(
+            **{"n_estimators": 12, "n_jobs": 1, "enable_categorical": True} | settings
+        )
+        model.fit(x, np.unique(y, return_inverse=True)[1]).save_model(path)
+        return model
+
+    return trained

@@ -9,35 +9,13 @@ from onnx import TensorProto, helper
 from xgboost import XGBClassifier
 
 import sage_bench as sb
-from sage_bench.data.split import split
-from sage_bench.data.table import label
-from sage_bench.tracks import stages
-from sage_builtin.defenses.own_model.defense import OwnModel
 
 NUMBERS = ["size", "Bytes/s", "Duration"]
 SORTED = np.array(["=scan()", "dos", "normal"])
 
 
-def adopt(rows, unfold=(), **settings):
-    """The test rows' raw cells, the detector's answers to them, and the detector with its split."""
-    data = label(sb.Table(rows, "class", "normal", {"Flow ID": "an identifier"}, unfold=unfold))
-    parts = split(data)
-    detector = stages.adopt(OwnModel(**settings), data, parts, sb.Model(), "cpu")
-    detector = pickle.loads(pickle.dumps(detector))
-    answers = np.array(parts.classes)[sb.predict(detector, parts.test.x)]
-    return rows.iloc[parts.test.source], answers, detector, parts
-
-
-def trained(path, x, y, **settings):
-    model = XGBClassifier(
-        **{"n_estimators": 12, "n_jobs": 1, "enable_categorical": True} | settings
-    )
-    model.fit(x, np.unique(y, return_inverse=True)[1]).save_model(path)
-    return model
-
-
 @pytest.mark.parametrize("kind", ["named", "unnamed", "categorical", "dummies", "dart"])
-def test_clean_answers_equal_xgboosts(kind, make_flows, tmp_path):
+def test_clean_answers_equal_xgboosts(adopt, trained, kind, make_flows, tmp_path):
     known = make_flows(3000, seed=1)
     proto = pd.CategoricalDtype(sorted(set(known["proto"])))
 
@@ -61,7 +39,7 @@ def test_clean_answers_equal_xgboosts(kind, make_flows, tmp_path):
     assert not np.allclose(decoded["Duration"], test["Duration"], atol=0.5), "too easy a test"
 
 
-def test_cells_that_an_attack_leaves_alone_stay_as_they_were(make_flows, tmp_path):
+def test_cells_that_an_attack_leaves_alone_stay_as_they_were(adopt, trained, make_flows, tmp_path):
     rows = make_flows()
     trained(path := tmp_path / "model.json", rows[NUMBERS], rows["class"])
     test, _, detector, parts = adopt(rows, unfold=["proto"], path=path)
@@ -73,7 +51,7 @@ def test_cells_that_an_attack_leaves_alone_stay_as_they_were(make_flows, tmp_pat
     assert np.allclose(raw["numbers"][:, 0], test["Duration"] + 0.1 * parts.space.numbers[0].scale)
 
 
-def test_threshold_class_order_and_early_stopping_are_the_models(make_flows, tmp_path):
+def test_threshold_class_order_and_early_stopping_are_the_models(adopt, make_flows, tmp_path):
     rows = make_flows()
     rows["class"] = np.where(rows["class"] == "normal", "normal", "attack")
     x, y = rows[["size"]], rows["class"] == "normal"
@@ -86,7 +64,7 @@ def test_threshold_class_order_and_early_stopping_are_the_models(make_flows, tmp
     assert list(answers == "normal") == list(model.predict_proba(test[["size"]])[:, 1] > 0.3)
 
 
-def test_an_onnx_pipeline_keeps_its_named_inputs_labels_and_ties(make_flows, tmp_path):
+def test_an_onnx_pipeline_keeps_its_named_inputs_labels_and_ties(adopt, make_flows, tmp_path):
     """As skl2onnx writes them: one input a column, and a dictionary of probabilities a row."""
     ml, labels = {"domain": "ai.onnx.ml"}, {"classlabels_strings": list(SORTED)}
     weights = {"coefficients": [0.0, 1, 0, 1, 5, -1], "intercepts": [0.0, 0, 0]}
@@ -122,7 +100,7 @@ def test_an_onnx_pipeline_keeps_its_named_inputs_labels_and_ties(make_flows, tmp
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_an_onnx_net_gives_logits(make_flows, tmp_path):
+def test_an_onnx_net_gives_logits(adopt, make_flows, tmp_path):
     net, path = torch.nn.Linear(1, 3), tmp_path / "net.onnx"
     torch.onnx.export(
         net,
@@ -155,7 +133,7 @@ def test_an_onnx_net_gives_logits(make_flows, tmp_path):
     ],
 )
 def test_a_mismatch_stops_the_run_before_any_training(
-    settings, message, make_flows, tmp_path, monkeypatch
+    trained, settings, message, make_flows, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sb.Task, "fit", lambda *_: pytest.fail("It trained."))
@@ -170,7 +148,9 @@ def test_a_mismatch_stops_the_run_before_any_training(
         sb.run(suite, cache_dir="cache")
 
 
-def test_init_keeps_its_columns_and_its_guard_equals_it(make_flows, tmp_path, monkeypatch, command):
+def test_init_keeps_its_columns_and_its_guard_equals_it(
+    trained, make_flows, tmp_path, monkeypatch, command
+):
     import tomli
 
     monkeypatch.chdir(tmp_path)
