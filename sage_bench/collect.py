@@ -11,6 +11,7 @@ from sage_bench.engine.execution import Execution
 from sage_bench.engine.steps import closure, digest
 from sage_bench.plan import Measure, Plan
 from sage_bench.results import Results
+from sage_bench.tracks.bench import Bench
 
 
 def collect(
@@ -58,9 +59,17 @@ def _datasets(plan: Plan, execution: Execution) -> list[dict[str, Any]]:
         table, split = plan.descriptions(bench)
         if split.key not in execution.faults and table.key not in execution.faults:
             name = bench.dataset.name
-            entry = found.setdefault(name, {"name": name, "splits": []} | execution.value(table))
+            if name not in found:
+                found[name] = {"name": name, "splits": []} | execution.value(table)
+                found[name]["notes"] += _caveats(bench, len(found[name]["classes"]))
+            entry = found[name]
             entry["splits"].append({"seed": bench.seed} | execution.value(split))
     return list(found.values())
+
+
+def _caveats(bench: Bench, classes: int) -> list[str]:
+    caveats = {attack.name: attack.build().caveat(classes) for attack in bench.attacks}
+    return [f"Attack {name}: {caveat}" for name, caveat in caveats.items() if caveat]
 
 
 def _protocol(suite: dict[str, Any], datasets: list[dict[str, Any]]) -> str:

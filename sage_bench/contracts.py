@@ -89,6 +89,10 @@ class Attack(Method):
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: Threat) -> Tensor:
         """Propose one adversarial row for each row of `x`."""
 
+    def caveat(self, classes: int) -> str | None:
+        """What a reader of its scores has to know, on a dataset with this many classes."""
+        return None
+
     def accepts(self, x: Tensor, threat: Threat) -> Tensor | None:
         """Which rows meet the constraints that this attack learns, if it learns any."""
         return None

@@ -1,9 +1,10 @@
-"""Scores, all computed from a confusion matrix whose rows are the true classes."""
+"""Scores of a confusion matrix whose rows are the true classes, and the interval of a share."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import betaincinv
 
 
 def confusion(y: ArrayLike, predicted: ArrayLike, classes: int) -> np.ndarray:
@@ -18,20 +19,18 @@ def macro_f1(matrix: np.ndarray) -> float:
     return float(np.mean(2 * matrix.diagonal()[mentions > 0] / mentions[mentions > 0]))
 
 
-def summarise(matrix: np.ndarray, benign: int | None) -> dict[str, Any]:
-    """The score fields of a record. Any attack class counts as a detection, and as an alarm."""
+def summarise(matrix: np.ndarray) -> dict[str, Any]:
     rows = matrix.sum(1)
-    fields = {
-        "rows": int(rows.sum()),
+    return {
         "macro_f1": macro_f1(matrix),
         "accuracy": float(matrix.trace() / rows.sum()),
         "balanced_accuracy": float(np.mean(matrix.diagonal()[rows > 0] / rows[rows > 0])),
         "confusion": matrix.tolist(),
     }
-    if benign is not None:
-        alarms = rows - matrix[:, benign]
-        if attacks := rows.sum() - rows[benign]:
-            fields["detection_rate"] = float((alarms.sum() - alarms[benign]) / attacks)
-        if rows[benign]:
-            fields["false_alarm_rate"] = float(alarms[benign] / rows[benign])
-    return fields
+
+
+def interval(share: float, trials: float) -> np.ndarray:
+    """Clopper and Pearson's 95% interval. `trials` need not be whole."""
+    hits, misses = share * trials, (1 - share) * trials
+    low = betaincinv(hits, misses + 1, 0.025) if hits > 1e-9 else 0
+    return np.array([low, betaincinv(hits + 1, misses, 0.975) if misses > 1e-9 else 1], float)

@@ -11,13 +11,16 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from sage_bench.constraints.declaration import Constraints
-from sage_bench.data.space import BLOCK, Scaling, Space, floats
+from sage_bench.data.space import BLOCK, Scaling, Space, floats, plain
 from sage_bench.data.table import Labelled
 from sage_bench.data.threads import in_threads
 from sage_bench.errors import InputError
 from sage_bench.rows import Rows
+from sage_bench.sample import Traffic
 
 SHARES = {"train": 0.7, "validation": 0.1, "selection": 0.1, "test": 0.1}
+LARGE_BLOCK, FEWEST_COPIES = 0.01, 5
+"""A block of duplicates is large from this share of its class, and this many rows."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,11 @@ class Split:
     classes: list[str]
     benign: int | None
     overlap: int
-    """Test rows with a twin outside the test rows. Only a user's own split can have any."""
+    """Test rows that are encoded as a row outside them is. Only a user's own split has any."""
+    traffic: Traffic
     constraints: Constraints | None = None
     distinct: int = 0
-    """How many test rows are left if twins count once."""
+    """How many test rows are left if those that are encoded alike count once."""
 
 
 def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = None) -> Split:
@@ -58,20 +62,44 @@ def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = 
                 f"no {name} row is left."
             )
     space = Space.fit(table.frame, data.features, index["train"], scaling, table.unfold)
-    encoded = {
-        name: Rows(*map(torch.from_numpy, (space.encode(table.frame, rows), data.y[rows], rows)))
-        for name, rows in index.items()
-    }
-    overlap = np.isin(twins[index["test"]], twins[(part >= 0) & (part < len(SHARES) - 1)]).sum()
+    duplicates = _alike([twins, *(c.codes(table.frame[c.name]) for c in space.categories)])
+    tested, learnt = duplicates[index["test"]], duplicates[(part >= 0) & (part < len(SHARES) - 1)]
+    flows = kept if table.test is None and table.group is None else index["test"]
     return Split(
-        **encoded,
+        **{name: _encoded(data, space, rows) for name, rows in index.items()},
         space=space,
         classes=data.classes,
         benign=data.benign,
-        overlap=int(overlap),
+        overlap=int(np.isin(tested, learnt).sum()),
+        traffic=_traffic(data, space, duplicates, flows),
         constraints=table.constraints,
-        distinct=len(pd.unique(twins[index["test"]])),
+        distinct=len(pd.unique(tested)),
     )
+
+
+def _traffic(data: Labelled, space: Space, duplicates: np.ndarray, flows: np.ndarray) -> Traffic:
+    """Find the large blocks of duplicates among the rows `flows`. Each has one class and type."""
+    frame, y, classes = data.table.frame, data.y[flows], len(data.classes)
+    block = pd.factorize(duplicates[flows] * classes + y)[0]
+    copies = np.bincount(block)[block]
+    large = (copies >= FEWEST_COPIES) & (copies > LARGE_BLOCK * np.bincount(y)[y])
+    kinds = pd.factorize(frame[data.table.attack_type or data.table.label].iloc[flows[large]])[0]
+    keys = block[large] * (kinds.max(initial=0) + 2) + kinds
+    _, first, sizes = np.unique(keys, return_index=True, return_counts=True)
+    rows, in_block = flows[large][first], np.zeros(len(frame), bool)
+    in_block[flows[large]] = True
+    return Traffic(
+        duplicates.astype(np.int32),
+        in_block,
+        _encoded(data, space, rows),
+        sizes,
+        np.bincount(y[~large], minlength=classes),
+        data.benign,
+    )
+
+
+def _encoded(data: Labelled, space: Space, rows: np.ndarray) -> Rows:
+    return Rows(*map(torch.from_numpy, (space.encode(data.table.frame, rows), data.y[rows], rows)))
 
 
 def stratified_sample(y: np.ndarray, size: int | None) -> np.ndarray:
@@ -91,14 +119,22 @@ def _twins(frame: pd.DataFrame, features: list[str]) -> np.ndarray:
         if pd.api.types.is_numeric_dtype(frame[name]):
             columns.append(floats(frame[name]))
         else:
-            codes = frame[name].astype("category").cat.codes.to_numpy(np.int32) + 1
+            cells = frame[name].astype("category").cat
+            spelling = pd.factorize(np.array([plain(str(v)) for v in cells.categories], object))[0]
+            codes = np.append(spelling + 1, 0).astype(np.int32).take(cells.codes)
             common = np.bincount(codes) >= len(codes) / 50
             columns.append(codes * common.take(codes))
+    return _alike(columns)
+
+
+def _alike(columns: list[np.ndarray]) -> np.ndarray:
+    """A number that rows share if they are equal in every column."""
+    count = len(columns[0])
 
     def hashed(start: int) -> np.ndarray:
-        digest = np.zeros(min(BLOCK, len(frame) - start), dtype=np.uint64)
+        digest = np.zeros(min(BLOCK, count - start), dtype=np.uint64)
         for column in columns:
-            values = column[start : start + BLOCK] + 0.0  # -0.0 is 0.0
+            values = np.add(column[start : start + BLOCK], 0.0, dtype=float)  # -0.0 is 0.0
             values[~np.isfinite(values)] = np.inf
             digest ^= values.view(np.uint64)
             for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's mixing
@@ -106,7 +142,7 @@ def _twins(frame: pd.DataFrame, features: list[str]) -> np.ndarray:
                 digest *= np.uint64(odd)
         return digest
 
-    return pd.factorize(np.concatenate([*in_threads(hashed, range(0, len(frame), BLOCK))]))[0]
+    return pd.factorize(np.concatenate([*in_threads(hashed, range(0, count, BLOCK))]))[0]
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -119,6 +119,25 @@ class CrossEntropy(Margin):
         return odds.add_(top.gt_(0), alpha=math.log(len(z)))
 
 
+class Opposite(Aim):
+    """Lowers another loss. Of `Margin(y)`, it makes the classes `y` win."""
+
+    def __init__(self, aim: Aim):
+        self.aim = aim
+
+    def rows(self, index: Tensor | slice) -> Opposite:
+        return Opposite(self.aim.rows(index))
+
+    def level(self, z: Tensor) -> Tensor:
+        return -self.aim.level(z)
+
+    def gradient(self, z: Tensor) -> Tensor:
+        return -self.aim.gradient(z)
+
+    def way(self, z: Tensor) -> Tensor:
+        return -self.aim.way(z)
+
+
 class Divergence(Aim):
     def __init__(self, log_p: Tensor):
         self.log_p, self.p = log_p, log_p.exp()

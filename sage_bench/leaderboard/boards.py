@@ -111,7 +111,7 @@ class Board:
             if name not in REFERENCES and CONSTANT not in flags and not entrant.system.barred:
                 contenders[name] = score
         places = ranks(dict(sorted(contenders.items())))
-        for name, score in self.scores.marked(contenders).items():
+        for name, score in self.scores.marked(ordered(contenders), RANKING, WORST).items():
             rows[name].score, rows[name].rank = score, places.get(name)
         scored = ordered({name: row.score for name, row in rows.items()})
         order = dict.fromkeys(

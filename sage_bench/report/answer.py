@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from sage_bench.report import caveats
 from sage_bench.report.blocks import Block, Bold, Text, counted, listed
-from sage_bench.report.scores import METRICS, RANKING, REFERENCES, Scores
+from sage_bench.report.scores import ALARM_ACCURACY, METRICS, RANKING, RATES, REFERENCES, Scores
 from sage_bench.report.stats import ROUNDING, Estimate, ordered, p_value, winner
 from sage_bench.results import CLEAN, UNDEFENDED
 
 REPLAYED = ("macro_f1", "under attacks replayed from the undefended net")
 DECIDING = {
     "worst-case": (RANKING, "in the worst case"),
-    "evasion": (RANKING, "against valid evasions"),
+    "evasion": (ALARM_ACCURACY, "against valid evasions"),
     "transfer": REPLAYED,
     "published": REPLAYED,
 }
@@ -49,9 +50,13 @@ def _answer(scores: Scores) -> Iterator[str]:
     if not ranked:
         yield f"On {_data(scores)}, no system has a score that can be ranked."
         return
+    if metric == ALARM_ACCURACY and any(map(scores.is_withheld, RATES)):
+        yield f"On {_data(scores)}, no system can be ranked. {caveats.counts(scores, RATES)}"
+        return
     (first, top), *others = ranked.items()
     level = [name for name, score in ranked.items() if (top - score).mean < ROUNDING]
-    won = not scores.standing and winner(ranked)
+    helped = caveats.helped(scores, [first], metric)
+    won = not scores.standing and not helped and winner(ranked)
     yield f"On {_data(scores)}, "
     yield Bold(first) if won else listed(level)
     verb = "wins with" if won else "scores highest, with" if others else "alone is ranked, with"
@@ -69,6 +74,8 @@ def _answer(scores: Scores) -> Iterator[str]:
     elif close := [name for name, score in others if not top.beats(score)]:
         seeds = len(scores.seeds)
         yield f" No single winner: {seeds} seeds cannot separate {first} from {listed(close)}."
+    if helped:
+        yield f" {helped}"
     if scores.settings.get("same_rows"):
         yield " Selectors are scored here on the source rows that they learnt from."
     if unranked := [name for name in entered if name not in ranked]:

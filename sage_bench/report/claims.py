@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sage_bench.report.blocks import Block, Cell, Heading, Table, Text
-from sage_bench.report.declared import LATENCIES, Claim
+from sage_bench.report.declared import HINDSIGHT, LATENCIES, Claim
 from sage_bench.report.scores import METRICS, Scores
 from sage_bench.report.stats import LEVEL, Estimate, p_value
 
@@ -36,7 +36,11 @@ def _row(claim: Claim, scores: Scores) -> list[Cell]:
         for s in claim.named()
     )
     measure = (LATENCIES | METRICS)[claim.metric] + (f", {claim.attack}" if claim.attack else "")
-    row: list[Cell] = [claim.text, claim.track, f"{claim.system} with {claim.rival} ({measure})"]
+    system, rival = (
+        f"{name}, here {scores.best_member(claim.metric)}" if name == HINDSIGHT else name
+        for name in claim.named()
+    )
+    row: list[Cell] = [claim.text, claim.track, f"{system} with {rival} ({measure})"]
     if ours is None or theirs is None:
         return [*row, ours, theirs, None, "", "not measured"]
     if timed:

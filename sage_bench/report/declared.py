@@ -13,6 +13,8 @@ from sage_bench.errors import InputError, nearest_choice
 from sage_bench.settings import Settings
 
 Metric = Literal["macro_f1", "eq5", "accuracy", "balanced_accuracy", "detection_rate"]
+HINDSIGHT = "best-on-test"
+"""In a view or claim: the member of the portfolio with the best average on the scored rows."""
 LATENCIES = {"row_ms": "ms, row by row", "batch_ms": "ms, batched"}
 
 
@@ -196,7 +198,7 @@ def _faults(
     item: View | Claim, scored: Mapping[str, list[str]], attacks: list[str]
 ) -> Iterator[str]:
     wanted = [("the suite has no track", item.track, list(scored))]
-    systems = scored.get(item.track, [])
+    systems = [*scored.get(item.track, []), HINDSIGHT]
     wanted += [(f"{item.track} scores no system", name, systems) for name in item.named()]
     if isinstance(item, Claim) and item.attack:
         wanted.append(("the suite has no attack", item.attack, attacks))

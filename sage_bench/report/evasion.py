@@ -9,10 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sage_bench.report import caveats
 from sage_bench.report.blocks import Block, Cell, Figure, Heading, Table, Text, listed, plain
-from sage_bench.report.scores import RANKING, Scores, field
-from sage_bench.report.stats import Estimate, number
-from sage_bench.results import CLEAN, WORST, Results
+from sage_bench.report.scores import (
+    ALARM_ACCURACY,
+    DETECTION,
+    FALSE_ALARMS,
+    FEWEST_ROWS,
+    RATES,
+    Scores,
+    field,
+)
+from sage_bench.report.stats import Estimate, number, rate_of
+from sage_bench.results import CLEAN, WORST
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,31 +35,24 @@ def section(track: list[Scores]) -> Iterator[Block]:
     yield Text(
         "Malicious rows are changed only as their sender could change them, and stay valid "
         "traffic. One evades if it passes as benign. A search can miss evasions, so each detection "
-        "rate is an upper bound."
+        "rate is an upper bound. Systems are ordered by the mean of their detection rate and of "
+        "the share of benign rows that raise no alarm."
     )
     for scores in track:
-        systems = list(scores.ranking(RANKING))
+        systems = list(scores.ranking(ALARM_ACCURACY))
         yield levels(scores, systems, scores.label)
         yield _classes(scores, systems)
         yield from _changes(scores, systems)
         yield from _constraints(scores)
 
 
-def skipped(results: Results) -> Iterator[Block]:
-    """Why a track has no scores on a dataset."""
-    reasons = ((d.track, d.dataset, field(d, "skipped")) for d in results.details)
-    for track, dataset, reason in dict.fromkeys(reasons):
-        if reason:
-            yield Text(f"The {track} track left out {dataset}: {reason}", console=True)
-
-
 def levels(scores: Scores, systems: list[str], label: str) -> Table:
     rows: list[list[Cell]] = [
         [
             system,
-            scores.of(system, "false_alarm_rate", CLEAN),
-            scores.of(system, "detection_rate", CLEAN),
-            *(scores.of(system, "detection_rate", WORST, budget=b) for b in scores.budgets),
+            caveats.cell(scores, system, FALSE_ALARMS, CLEAN),
+            caveats.cell(scores, system, DETECTION, CLEAN),
+            *(caveats.cell(scores, system, DETECTION, WORST, budget) for budget in scores.budgets),
         ]
         for system in systems
     ]
@@ -60,7 +62,8 @@ def levels(scores: Scores, systems: list[str], label: str) -> Table:
         ["System", "False alarms", "Unchanged", *scores.budgets],
         rows,
         "The % of malicious rows still detected when their sender makes valid changes. Read it "
-        "beside false alarms: a system that flags all cannot be evaded.",
+        "beside false alarms: a system that flags all cannot be evaded. "
+        f"{caveats.counts(scores, RATES)}".strip(),
         console=True,
     )
 
@@ -74,15 +77,19 @@ def _classes(scores: Scores, systems: list[str]) -> Table:
     sizes: dict[str, int] = {}
     for record in scores.records:
         for kind, part in (field(record, "by_class") or {}).items():
-            sizes[kind] = max(sizes.get(kind, 0), part["rows"])
+            distinct = part.get(f"{DETECTION}_distinct", part["rows"])
+            sizes[kind] = min(sizes.get(kind, distinct), distinct)
     kinds = sorted(sizes, key=lambda kind: -sizes[kind])[:MOST_CLASSES]
 
     def rate(seeds: list[Any], kind: str) -> Cell:
-        parts = [seed[kind] for seed in seeds if kind in seed]
-        if not parts:
+        if not (parts := [seed[kind] for seed in seeds if kind in seed]):
             return None
-        rates, rows = ([part[key] for part in parts] for key in ("detection_rate", "rows"))
-        return number(100 * float(np.average(rates, weights=rows)))
+        if sizes[kind] < FEWEST_ROWS:
+            return caveats.WITHHELD
+        return rate_of(
+            [part[DETECTION] for part in parts],
+            [part.get(f"{DETECTION}_interval") for part in parts],
+        )
 
     rows: list[list[Cell]] = []
     for system in systems:
@@ -96,7 +103,8 @@ def _classes(scores: Scores, systems: list[str]) -> Table:
         f"Detection rate by attack class (evasion), on {scores.label}",
         ["System", "Budget", *kinds],
         rows,
-        f"In %, over all seeds. The most rows in one seed: {counts}.{rest}",
+        f"In %. The fewest distinct rows with any seed: {counts}. "
+        f"A rate needs {FEWEST_ROWS}.{rest}",
         labels=2,
     )
 

@@ -84,7 +84,7 @@ def _markdown_table(table: Table) -> str:
 
 
 def _frame(table: Table) -> pd.DataFrame:
-    """Numbers stay numbers: an interval's half-width has a column of its own."""
+    """Numbers stay numbers: an interval's half-width has a column of its own, as its ends have."""
     columns: list[tuple[str, list[Any]]] = []
     for i, title in enumerate(table.columns):
         cells = [row[i] for row in table.rows]
@@ -92,5 +92,8 @@ def _frame(table: Table) -> pd.DataFrame:
         margins = [c.margin if isinstance(c, Estimate) else None for c in cells]
         if any(margin is not None for margin in margins):
             columns.append((f"{title} ci95", [m and round(m, 6) for m in margins]))
+        ends = [c.interval if isinstance(c, Estimate) else None for c in cells]
+        for k, end in enumerate(["low", "high"] * any(ends)):
+            columns.append((f"{title} {end}", [e and round(e[k], 6) for e in ends]))
     titles, values = zip(*columns, strict=True)
     return pd.DataFrame(list(zip(*values, strict=True)), columns=list(titles), dtype=object)

@@ -52,5 +52,9 @@ def _side(block: Table, column: int) -> str:
 def _cell(cell: Cell) -> str:
     text = UNSETTABLE.sub(lambda found: f"(U+{ord(found[0]):04X})", plain(cell))
     text = LIGATURE.sub(r"\1{}", text.translate(ESCAPES))
-    text = text.replace("-", "$-$") if isinstance(cell, Estimate) else text
+    text = (
+        text.replace("-", "$-$").replace("\N{EN DASH}", "--")
+        if isinstance(cell, Estimate)
+        else text
+    )
     return rf"\textbf{{{text}}}" if is_bold(cell) else text

@@ -23,7 +23,7 @@ def blocks(results: Results) -> Iterator[Block]:
     yield Heading(f"sage-bench: {results.suite.get('name', 'results')}", level=1)
     yield from answer.section(tracks)
     yield from provenance.gaps(results)
-    yield from evasion.skipped(results)
+    yield from provenance.remarks(results)
     leading = [view for view in report.views if view.lead and view.track in tracks]
     replayed = [tracks[name] for name in transfer.ABOUT if name in tracks]
     if leading := leading or [transfer.by_attack(track) for track in replayed[:1]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sage_bench.report.blocks import Block, Cell, Code, Heading, Table, Text, counted, listed
-from sage_bench.report.scores import label
+from sage_bench.report.scores import field, label
 from sage_bench.results import DatasetInfo, Results
 
 
@@ -16,6 +16,17 @@ def gaps(results: Results) -> Iterator[Block]:
     if results.failures:
         steps = counted(len(results.failures), "step")
         yield Text(f"Incomplete: {steps} failed, so some scores are missing (n/a).", console=True)
+
+
+def remarks(results: Results) -> Iterator[Block]:
+    """Why a track has no scores on a dataset, and what else it wants known."""
+    said = []
+    for detail in results.details:
+        track, dataset = detail.track, detail.dataset
+        if reason := field(detail, "skipped"):
+            said.append(f"The {track} track left out {dataset}: {reason}")
+        said += [f"In {track} on {dataset}, {note}" for note in field(detail, "notes") or ()]
+    yield from (Text(text, console=True) for text in dict.fromkeys(said))
 
 
 def failures(results: Results) -> Iterator[Block]:
@@ -73,8 +84,8 @@ def reading(results: Results) -> Iterator[Block]:
     yield Text(
         "With several seeds, a score is their mean ± half its 95% interval (Student's t). Bold "
         "marks a system that beats each other one there in a paired t-test at 5%. One seed, a "
-        "sample and synthetic data get no bold. The folder tables holds every table as CSV and "
-        "LaTeX."
+        "sample and synthetic data get no bold. A rate has its 95% interval in brackets, which "
+        "covers both its rows and its seeds. The folder tables holds every table as CSV and LaTeX."
     )
     environment = results.environment
     made = f"Made by sage-bench {environment.get('sage-bench')} on {environment.get('device')}"

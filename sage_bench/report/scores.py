@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -11,14 +11,29 @@ from typing import Any
 import numpy as np
 
 from sage_bench.errors import InputError
-from sage_bench.report.declared import Report
-from sage_bench.report.stats import Estimate, ordered, winner
-from sage_bench.results import CEILING, CLEAN, ORACLE, RESERVED, DatasetInfo, Part, Record, Results
+from sage_bench.report.declared import HINDSIGHT, Report
+from sage_bench.report.stats import Estimate, ordered, rate_of, winner
+from sage_bench.results import (
+    CEILING,
+    CLEAN,
+    ORACLE,
+    RESERVED,
+    WORST,
+    DatasetInfo,
+    Part,
+    Record,
+    Results,
+)
 
 REFERENCES = (ORACLE, CEILING)
 CONSTANT = "constant"
 RANKING = "balanced_accuracy"
 """The score that ranks systems which are attacked themselves."""
+DETECTION, FALSE_ALARMS = RATES = "detection_rate", "false_alarm_rate"
+ALARM_ACCURACY = "alarm_accuracy"
+"""The mean of the detection rate and of one less the false-alarm rate."""
+FEWEST_ROWS = 50
+"""A rate that rests on fewer distinct rows is withheld."""
 DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 METRICS = {
     "macro_f1": "macro-F1",
@@ -29,6 +44,7 @@ METRICS = {
     "certified_balanced_accuracy": "certified balanced accuracy",
     "detection_rate": "detection rate",
     "false_alarm_rate": "false-alarm rate",
+    ALARM_ACCURACY: "balanced accuracy of attack against benign",
 }
 
 Condition = tuple[str, float | None, str | None]
@@ -134,8 +150,10 @@ class Scores:
     ) -> Estimate | None:
         """A score by seed, averaged over whatever is not given, but never over clean rows.
 
-        None if the system lacks any of those records, so two estimates are always comparable.
+        None if the system lacks any of those records, so two estimates are always comparable, and
+        for a rate that is withheld.
         """
+        system = self.best_member(metric) if system == HINDSIGHT not in self.systems else system
         chosen = [
             c
             for c in self.conditions
@@ -143,10 +161,49 @@ class Scores:
             and eps in (None, c[1])
             and budget in (None, c[2])
         ]
-        found = _estimate(
-            [[field(self._records.get((system, s, c)), metric) for c in chosen] for s in self.seeds]
-        )
+        records = [[self._records.get((system, s, c)) for c in chosen] for s in self.seeds]
+
+        def read(name: str) -> Estimate | None:
+            return _estimate([[field(record, name) for record in own] for own in records])
+
+        if metric == ALARM_ACCURACY:
+            caught, alarms = map(read, RATES)
+            found = caught and alarms and Estimate((caught.values + 1 - alarms.values) / 2)
+        elif (found := read(metric)) and metric in RATES:
+            if self.is_withheld(metric) or (metric == DETECTION and self._overstates(attack)):
+                return None
+            stated = [field(record, f"{metric}_interval") for own in records for record in own]
+            found = rate_of(found.values, stated)
         return found and replace(found, grain=1 / self.records[0].rows)
+
+    def distinct(self, rate: str) -> int | None:
+        """The fewest distinct rows that a rate rests on with any seed."""
+        return self._distinct_rows[rate]
+
+    @cached_property
+    def _distinct_rows(self) -> dict[str, int | None]:
+        counts = {rate: [field(r, f"{rate}_distinct") for r in self.records] for rate in RATES}
+        return {rate: min(filter(None, found), default=None) for rate, found in counts.items()}
+
+    def is_withheld(self, metric: str) -> bool:
+        return metric in RATES and (self.distinct(metric) or FEWEST_ROWS) < FEWEST_ROWS
+
+    def _overstates(self, attack: str | None) -> bool:
+        """Stored results that count no distinct rows had no search towards benign."""
+        searched = len(self.dataset.classes) == 2 or self.distinct(DETECTION) or self.budgets
+        return attack != CLEAN and WORST in self.attacks and not searched
+
+    def best_member(self, metric: str) -> str:
+        """The member of the portfolio with the best average on these very rows."""
+        members = self.results.suite.get("portfolio", [])
+        return next(iter(ordered({member: self.of(member, metric) for member in members})), "")
+
+    def helped_by(self, system: str, metric: str) -> list[str]:
+        """The replayed attacks under which a system's printed score is above its clean one."""
+        clean = self.of(system, metric, CLEAN)
+        found = {a: self.of(system, metric, a) for a in self.attacks if a != WORST and clean}
+        least = round(clean.mean, 1) if clean else 0
+        return [name for name, score in found.items() if score and round(score.mean, 1) > least]
 
     def by_eps(self, system: str, metric: str) -> list[Estimate | None]:
         return [self.of(system, metric, eps=eps) for eps in self.epsilons]
@@ -171,16 +228,26 @@ class Scores:
         """Reference lines are not, nor is a system that gives every row one answer."""
         return system not in REFERENCES and CONSTANT not in self.flags(system)
 
-    def marked(self, scores: Mapping[str, Estimate | None]) -> dict[str, Estimate | None]:
-        """The scores by system, with the winner in bold if these data can name one."""
-        rivals = {name: score for name, score in scores.items() if name not in REFERENCES}
+    def marked(
+        self, systems: Iterable[str], metric: str, attack: str | None = None
+    ) -> dict[str, Estimate | None]:
+        """The scores by system, with the winner in bold if these data can name one.
+
+        They cannot under an attack that helps a system, nor on an average that such a one wins.
+        """
+        scores = {system: self.of(system, metric, attack) for system in systems}
+        rivals = {name: s for name, s in scores.items() if name not in (*REFERENCES, HINDSIGHT)}
         best = None if self.standing else winner(rivals)
+        if best and attack:
+            best = None if any(attack in self.helped_by(s, metric) for s in rivals) else best
+        elif best and self.helped_by(best, metric):
+            best = None
         best = best if best and self.is_ranked(best) else None
         return {name: s and replace(s, bold=name == best) for name, s in scores.items()}
 
     def ranking(self, metric: str) -> dict[str, Estimate | None]:
         """Each listed system's average: reference lines, then the best first, then the unranked."""
-        averages = self.marked({system: self.of(system, metric) for system in self.listed})
+        averages = self.marked(self.listed, metric)
         order = sorted(
             ordered(averages) | averages, key=lambda s: (s not in REFERENCES, not self.is_ranked(s))
         )

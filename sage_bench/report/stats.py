@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
 LEVEL = 0.05
@@ -28,6 +29,8 @@ class Estimate:
     """What one row is worth."""
     least_spread: float = ROUNDING
     """A difference has at least the spread of one row, since seeds can agree by chance."""
+    bounds: tuple[float, float] | None = None
+    """Of a rate: the 95% interval that its rows give it, as fractions."""
 
     @cached_property
     def mean(self) -> float:
@@ -40,6 +43,15 @@ class Estimate:
         if len(self.values) < 2:
             return None
         return float(stdtrit(len(self.values) - 1, 1 - LEVEL / 2)) * self._error
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """A rate's, as percentages: all that its rows or its seeds leave open."""
+        if self.bounds is None:
+            return None
+        low, high = (100 * bound for bound in self.bounds)
+        margin = self.margin or 0
+        return max(0, min(low, self.mean - margin)), min(100, max(high, self.mean + margin))
 
     @property
     def p(self) -> float | None:
@@ -58,10 +70,12 @@ class Estimate:
     def __sub__(self, other: Estimate) -> Estimate:
         """The difference, seed by seed."""
         gap = self.values - other.values
-        return replace(self, values=gap, signed=True, bold=False, least_spread=self.grain)
+        return replace(
+            self, values=gap, signed=True, bold=False, least_spread=self.grain, bounds=None
+        )
 
     def without_interval(self) -> Estimate:
-        return replace(self, values=self.values.mean(keepdims=True))
+        return replace(self, values=self.values.mean(keepdims=True), bounds=None)
 
     def beats(self, other: Estimate) -> bool:
         gap = self - other
@@ -69,12 +83,20 @@ class Estimate:
 
     def __str__(self) -> str:
         mean = f"{self.mean:{'+' if self.signed else ''}z.{self.digits}f}"
+        if interval := self.interval:
+            return f"{mean} ({interval[0]:.1f}\N{EN DASH}{interval[1]:.1f})"
         return mean if self.margin is None else f"{mean} ±{self.margin:.{self.digits}f}"
 
 
 def number(value: float | None, digits: int = 1) -> Estimate | None:
     """A plain number to print, with no interval."""
     return None if value is None else Estimate(np.array([value]), scale=1, digits=digits)
+
+
+def rate_of(values: ArrayLike, intervals: Sequence[Any]) -> Estimate:
+    """A rate from its value with each seed, and the intervals of its records, if all have one."""
+    bounds = None if None in intervals else tuple(np.mean(intervals, axis=0))
+    return Estimate(np.asarray(values), bounds=bounds)
 
 
 def p_value(gap: Estimate) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sage_bench.report import costs
+from sage_bench.report import caveats, costs
 from sage_bench.report.blocks import Block, Cell, Heading, Table, Text
-from sage_bench.report.declared import Scored
+from sage_bench.report.declared import HINDSIGHT, Scored
 from sage_bench.report.scores import Scores, row_name
 from sage_bench.report.stats import ordered
 from sage_bench.report.views import averaged
@@ -26,14 +26,15 @@ def by_attack(track: list[Scores]) -> Scored:
     scored = dict.fromkeys(system for scores in track for system in scores.listed)
     selectors = [entry["name"] for entry in suite.get("selectors", []) if entry["name"] in scored]
     outside = [s for s in scored if not selectors or s not in suite.get("portfolio", [])]
+    best = [HINDSIGHT] * bool(selectors and track[0].attacks)
     systems = dict.fromkeys(
-        [ORACLE, *selectors, *(s for s in outside if s != UNDEFENDED), UNDEFENDED]
+        [ORACLE, *selectors, *best, *(s for s in outside if s != UNDEFENDED), UNDEFENDED]
     )
     return Scored(
         kind="attacks",
         title="Scores by attack",
         track=track[0].track,
-        systems=[system for system in systems if system in scored],
+        systems=[system for system in systems if system in [*scored, *best]],
         lead=True,
     )
 
@@ -48,7 +49,8 @@ def section(track: list[Scores]) -> Iterator[Block]:
             f"Every system ({name}), on {scores.label}",
             ["System", "Clean", "Average", *scores.eps_titles, "Lowest under"],
             [_row(scores, *ranked) for ranked in scores.ranking(METRIC).items()],
-            f"Scores are macro-F1 in %. {averaged(scores)}",
+            f"Scores are macro-F1 in %. {averaged(scores)} "
+            f"{caveats.helped(scores, scores.listed, METRIC)}".strip(),
             console=name == scores.results.records[0].track,
             spare=[*scores.eps_titles, "Lowest under"],
         )

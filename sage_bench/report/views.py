@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sage_bench.report import plots
+from sage_bench.report import caveats, plots
 from sage_bench.report.blocks import Block, Cell, Figure, Table, counted, listed
 from sage_bench.report.declared import Cited, Curves, Figures, Gains, Listing, Scored, View
 from sage_bench.report.scores import METRICS, Scores, every_system
@@ -58,6 +58,11 @@ class Drawing:
     ) -> Table:
         """The view's table for one dataset."""
         notes = [note, self.view.note]
+        if isinstance(view := self.view, Scored | Gains):
+            systems = view.named() or self.systems()
+            notes.append(caveats.hindsight(scores, systems, view.metric))
+            notes.append(caveats.helped(scores, systems, view.metric))
+            notes.append(caveats.counts(scores, [view.metric, *getattr(view, "also", [])]))
         if self.cited(scores):
             read = f"the {scores.dataset.partition} partition ({scores.dataset.rows_read:,} rows)"
             source = self.figures.source or "the paper"
@@ -109,7 +114,7 @@ def _measures(
 ) -> dict[str, list[Cell]]:
     """For each metric, and for the paper, a cell for each system."""
     systems = drawing.systems()
-    first = scores.marked({s: scores.of(s, view.metric, attack) for s in systems})
+    first = scores.marked(systems, view.metric, attack)
     found: dict[str, list[Cell]] = {METRICS[view.metric]: [first[s] for s in systems]}
     for metric in view.also:
         found[METRICS[metric]] = [scores.of(s, metric, attack) or "" for s in systems]
@@ -229,7 +234,7 @@ def _labels(drawing: Drawing, view: Curves) -> Iterator[Block]:
     yield drawing.figure({s.label: partial(draw, scores=s) for s in drawing.track})
     for scores in drawing.track:
         systems = list(dict.fromkeys(view.named()))
-        averages = scores.marked({s: scores.of(s, view.metric) for s in systems})
+        averages = scores.marked(systems, view.metric)
         rows: list[list[Cell]] = []
         for system in systems:
             counts = [scores.detail(system, key) for key in ("labels_used", "labels_read")]

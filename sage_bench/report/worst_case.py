@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sage_bench.report import plots, trade
+from sage_bench.report import caveats, plots, trade
 from sage_bench.report.blocks import Block, Cell, Figure, Heading, Table, Text, listed
 from sage_bench.report.scores import RANKING, Scores, every_system, field, row_name
 from sage_bench.report.stats import Estimate
@@ -116,8 +116,9 @@ def _other_scores(scores: Scores, systems: list[str]) -> Table:
         f"worst-case scores {scores.dataset.name}",
         f"Other worst-case scores, on {scores.label}",
         ["System", *OTHERS.values()],
-        [[system, *(scores.of(system, metric) for metric in OTHERS)] for system in systems],
-        f"In %, averaged over epsilon {listed([f'{eps:g}' for eps in scores.epsilons])}.",
+        [[system, *(caveats.cell(scores, system, m) for m in OTHERS)] for system in systems],
+        f"In %, averaged over epsilon {listed([f'{eps:g}' for eps in scores.epsilons])}. An "
+        f"attack is detected unless it passes as benign. {caveats.counts(scores, OTHERS)}".strip(),
     )
 
 

@@ -11,6 +11,7 @@ from sage_bench.data.space import Space
 from sage_bench.data.split import Split
 from sage_bench.errors import MethodError
 from sage_bench.rows import Rows
+from sage_bench.sample import Sample
 from sage_bench.tracks.stages import Rules
 from sage_bench.tracks.track import Finding
 
@@ -19,13 +20,14 @@ def of(
     method: Attack,
     name: str,
     detector: nn.Module,
-    rows: Rows,
+    sample: Sample,
     eps: list[float],
     sets: list[Rows],
     split: Split,
     rules: Rules,
 ) -> Finding:
     """A success is a row that `detector` had right, now has wrong, and that stays feasible."""
+    rows, *sets = (part[: sample.held_out] for part in (sample, *sets))
     every = torch.cat([rows.x, *(attacked.x for attacked in sets)])
     accepted = method.accepts(every, rules.threat(split, max(eps), every.device))
     if accepted is not None and accepted.shape != (len(every),):

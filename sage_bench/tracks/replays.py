@@ -8,9 +8,8 @@ import torch
 from torch import nn
 
 from sage_bench import detectors, metrics
-from sage_bench.data.split import Split
 from sage_bench.detectors import Routed
-from sage_bench.rows import Rows
+from sage_bench.sample import Sample
 from sage_bench.tracks.track import Finding
 
 
@@ -20,54 +19,40 @@ class Replay(Finding):
     """The system's answers to each set, from which the Oracle picks."""
 
 
-def class_labels(split: Split) -> tuple[int, int | None]:
-    """The number of classes and the benign one, so that scoring need not load the whole split."""
-    return len(split.classes), split.benign
-
-
 def replay(
-    detector: nn.Module,
-    attack: str,
-    eps: list[float],
-    sets: list[Rows],
-    labels: tuple[int, int | None],
+    detector: nn.Module, attack: str, eps: list[float], sets: list[Sample], check: None = None
 ) -> Replay:
+    """`check` stands for a step that has to succeed first."""
     found = Replay()
     for epsilon, rows in zip(eps, sets, strict=True):
         if isinstance(detector, Routed):
-            scores = _score_routed(detector, rows, *labels)
+            scores = _score_routed(detector, rows)
         else:
             answers = detectors.predict(detector, rows.x).cpu().numpy()
             found.answers.append(answers.astype(np.int16))
-            scores = _score(rows, answers, *labels)
+            scores = rows.scores(answers)
         found.records.append({"attack": attack, "eps": epsilon} | scores)
     return found
 
 
-def oracle(members: list[Replay], sets: list[Rows], labels: tuple[int, int | None]) -> Finding:
+def oracle(members: list[Replay], sets: list[Sample]) -> Finding:
     """Right whenever a member is; otherwise it answers as the set's best member does."""
     found = Finding()
     for i, rows in enumerate(sets):
         y = rows.y.cpu().numpy()
         best = max(members, key=lambda member: member.records[i]["macro_f1"])
         saved = np.any([member.answers[i] == y for member in members], axis=0)
-        found.records.append(
-            best.records[i] | _score(rows, np.where(saved, y, best.answers[i]), *labels)
-        )
+        found.records.append(best.records[i] | rows.scores(np.where(saved, y, best.answers[i])))
     return found
 
 
-def _score(rows: Rows, answers: np.ndarray, classes: int, benign: int | None) -> dict[str, Any]:
-    return metrics.summarise(metrics.confusion(rows.y.cpu(), answers, classes), benign)
-
-
 @torch.no_grad()
-def _score_routed(detector: Routed, rows: Rows, classes: int, benign: int | None) -> dict[str, Any]:
+def _score_routed(detector: Routed, rows: Sample) -> dict[str, Any]:
     """Pooled scores, with the paper's Eq. 5 and each member's share. Both are means over draws."""
     asked = [detectors.scores(member, rows.x) for member in detector.members]
-    members = len(asked)
+    members, classes = len(asked), rows.classes
     own = torch.stack([scores.log_softmax(1).argmax(1) for scores in asked], 1)
-    draws = []
+    draws, drawn = [], []
     for _ in range(getattr(detector.router, "draws", 1)):
         weights = detectors.scores(detector.weights, rows.x)
         route = weights.argmax(1)
@@ -75,15 +60,13 @@ def _score_routed(detector: Routed, rows: Rows, classes: int, benign: int | None
             answers = own.gather(1, route[:, None])[:, 0]
         else:
             answers = Routed.mix(weights, lambda member, on: asked[member][on]).argmax(1)
-        cells = ((route * classes + rows.y) * classes + answers).cpu().numpy()
+        drawn.append(answers.cpu().numpy().astype(np.int16))
+        cells = ((route * classes + rows.y) * classes + answers)[: rows.held_out].cpu().numpy()
         routed = np.bincount(cells, minlength=members * classes**2).reshape(-1, classes, classes)
-        shares = routed.sum((1, 2)) / len(rows)
+        shares = routed.sum((1, 2)) / rows.held_out
         eq5 = sum(s * metrics.macro_f1(m) for s, m in zip(shares, routed, strict=True) if s)
-        draws.append(metrics.summarise(routed.sum(0), benign) | {"eq5": eq5, "routes": shares})
+        draws.append(metrics.summarise(routed.sum(0)) | {"eq5": eq5, "routes": shares})
     mean = {key: np.mean([draw[key] for draw in draws], axis=0).tolist() for key in draws[0]}
     routes = {name: s for name, s in zip(detector.names, mean["routes"], strict=True) if s}
-    return (draws[0] if len(draws) == 1 else mean) | {
-        "rows": len(rows),
-        "eq5": min(1.0, mean["eq5"]),
-        "routes": routes,
-    }
+    fields = {"rows": rows.held_out, "eq5": min(1.0, mean["eq5"]), "routes": routes}
+    return (draws[0] if len(draws) == 1 else mean) | fields | rows.rates(np.stack(drawn))

@@ -21,6 +21,7 @@ from sage_bench.data.table import Labelled, Table, label
 from sage_bench.errors import MethodError
 from sage_bench.raw import Decoded
 from sage_bench.rows import Rows
+from sage_bench.sample import Sample
 from sage_bench.settings import Settings
 from sage_bench.threat import Threat
 from sage_bench.training import Model, Task
@@ -79,10 +80,11 @@ def describe_split(split: Split) -> dict[str, Any]:
     }
 
 
-def sample(split: Split, parts: list[str], max_rows: int | None, device: str) -> Rows:
+def sample(split: Split, parts: list[str], max_rows: int | None, device: str) -> Sample:
     first, *others = (getattr(split, name) for name in parts)
     rows: Rows = sum(others, first)
-    return rows[torch.from_numpy(stratified_sample(rows.y.numpy(), max_rows))].to(device)
+    rows = rows[torch.from_numpy(stratified_sample(rows.y.numpy(), max_rows))].to(device)
+    return split.traffic.sample(rows, blocks=parts == ["test"])
 
 
 def train(
@@ -126,6 +128,15 @@ def attack(
 ) -> Rows:
     reach = math.inf if method.minimal and not rules.bound_minimal else eps
     x = threat.attack(method, detector, rows.x, rows.y, rules.threat(split, reach, rows.x.device))
-    if torch.equal(x, rows.x):
-        raise MethodError(f"The attack moved no row at epsilon {eps}, so it tests no defense.")
     return replace(rows, x=x)
+
+
+def idle(rows: Rows, eps: list[float], sets: list[Rows]) -> str:
+    """Says at which epsilons an attack moved no row, if at any."""
+    still = [f"{e:g}" for e, moved in zip(eps, sets, strict=True) if torch.equal(moved.x, rows.x)]
+    return f"moved no row at epsilon {', '.join(still)}" if still else ""
+
+
+def require_moved(rows: Rows, eps: list[float], sets: list[Rows]) -> None:
+    if fault := idle(rows, eps, sets):
+        raise MethodError(f"The attack {fault}, so it tests no defense.")

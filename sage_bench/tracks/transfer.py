@@ -10,9 +10,9 @@ from pydantic import Field, PositiveFloat
 from sage_bench.engine.steps import Step
 from sage_bench.results import CLEAN, ORACLE, UNDEFENDED
 from sage_bench.tracks import costs, latency
-from sage_bench.tracks.replays import class_labels, oracle, replay
+from sage_bench.tracks.replays import oracle, replay
 from sage_bench.tracks.selection import labels_read
-from sage_bench.tracks.stages import Rules
+from sage_bench.tracks.stages import Rules, require_moved
 from sage_bench.tracks.track import Track
 
 if TYPE_CHECKING:
@@ -44,13 +44,17 @@ class Transfer(Track, Rules):
             attack.name: (epsilons, [bench.attacked(attack, e, rows, self.rules) for e in epsilons])
             for attack in bench.attacks
         }
-        labels = bench.step("load", "classes", class_labels, split=bench.split)
+        checks = {
+            attack: bench.step("attack", attack, require_moved, rows=rows, eps=eps, sets=sets)
+            for attack, (eps, sets) in replays.items()
+            if attack != CLEAN
+        }
         scored: dict[tuple[str, str], Step] = {}
         for system, detector in bench.systems(self).items():
             cost = 0.04 if system in bench.defenses else 0.4
             for attack, (eps, sets) in replays.items():
-                given: Any = {"attack": attack, "eps": eps, "sets": sets, "labels": labels}
-                given["detector"] = detector
+                given: Any = {"attack": attack, "eps": eps, "sets": sets}
+                given |= {"detector": detector, "check": checks.get(attack)}
                 scored[system, attack] = bench.step(
                     "evaluate", system, replay, draws=[attack], cost=cost, **given
                 )
@@ -58,7 +62,7 @@ class Transfer(Track, Rules):
             yield system, bench.step("evaluate", system, latency.of, detector=detector, rows=rows)
         for entry in bench.attacks:
             given = {"method": bench.call(entry), "name": entry.name, "rules": self.rules}
-            given |= {"rows": rows, "eps": epsilons, "sets": replays[entry.name][1]}
+            given |= {"sample": rows, "eps": epsilons, "sets": replays[entry.name][1]}
             given |= {"detector": bench.defenses[UNDEFENDED], "split": bench.split}
             yield UNDEFENDED, bench.step("evaluate", f"cost of {entry.name}", costs.of, **given)
         for entry in bench.selectors(self):
@@ -67,7 +71,7 @@ class Transfer(Track, Rules):
         if portfolio := bench.portfolio(self):
             for attack, (_, sets) in replays.items():
                 members = [scored[name, attack] for name in portfolio]
-                given = {"members": members, "sets": sets, "labels": labels}
+                given = {"members": members, "sets": sets}
                 yield ORACLE, bench.step("evaluate", ORACLE, oracle, **given)
             given = {"members": list(portfolio.values()), "rows": rows}
             yield ORACLE, bench.step("evaluate", ORACLE, latency.of_all, **given)

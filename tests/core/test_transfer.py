@@ -6,15 +6,24 @@ from hypothesis import strategies as st
 from sklearn import metrics as truth
 
 import sage_bench as sb
-from sage_bench import metrics
+from sage_bench.sample import Traffic
 from sage_bench.tracks.replays import oracle, replay
+
+
+def plain_sample(x, y, classes):
+    """Rows of which no two count as duplicates."""
+    rows, none = sb.Rows(x, y, torch.arange(len(y))), np.zeros(0, int)
+    others = np.bincount(y, minlength=classes)
+    return Traffic(np.arange(len(y)), np.zeros(len(y), bool), rows[:0], none, others, 0).sample(
+        rows
+    )
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30))
 def test_scores_equal_scikit_learns(pairs):
     y, answers = np.array(pairs).T
-    ours = metrics.summarise(metrics.confusion(y, answers, 4), benign=0)
+    ours = plain_sample(torch.zeros(len(y), 1), torch.from_numpy(y), 4).scores(answers)
     assert ours["macro_f1"] == pytest.approx(truth.f1_score(y, answers, average="macro"))
     assert ours["accuracy"] == pytest.approx(truth.accuracy_score(y, answers))
     assert ours["balanced_accuracy"] == pytest.approx(truth.balanced_accuracy_score(y, answers))
@@ -37,19 +46,19 @@ class Column(torch.nn.Module):
 
 @pytest.fixture
 def rows():
-    return sb.Rows(torch.randint(2, (200, 3)).float(), torch.randint(2, (200,)), torch.arange(200))
+    return plain_sample(torch.randint(2, (200, 3)).float(), torch.randint(2, (200,)), 2)
 
 
 def test_the_oracle_is_right_exactly_when_a_member_is(rows):
-    members = [replay(Column(k), "a", [0.1], [rows], (2, 0)) for k in (0, 1)]
-    (record,) = oracle(members, [rows], (2, 0)).records
+    members = [replay(Column(k), "a", [0.1], [rows]) for k in (0, 1)]
+    (record,) = oracle(members, [rows]).records
     either = (rows.x[:, :2] == rows.y[:, None]).any(1)
     assert record["accuracy"] == pytest.approx(either.float().mean().item())
 
 
 def test_a_selector_has_pooled_scores_and_equation_5(rows):
     routed = sb.Routed(Column(2), {"a": Column(0), "b": Column(1)})
-    (record,) = replay(routed, "a", [0.1], [rows], (2, 0)).records
+    (record,) = replay(routed, "a", [0.1], [rows]).records
     route = rows.x[:, 2].long()
     answers = rows.x.gather(1, route[:, None])[:, 0]
     assert record["macro_f1"] == pytest.approx(truth.f1_score(rows.y, answers, average="macro"))
@@ -63,7 +72,7 @@ def test_a_selector_has_pooled_scores_and_equation_5(rows):
 @pytest.mark.parametrize("router", [Column(2), lambda x: x[:, :2] + 2 * x[:, 2:] * x[:, :1] + 0.1])
 def test_a_selector_is_scored_on_the_answers_that_it_gives(rows, router):
     routed = sb.Routed(router, {"a": torch.nn.Linear(3, 2), "b": Column(1)})
-    (record,) = replay(routed, "a", [0.1], [rows], (2, 0)).records
+    (record,) = replay(routed, "a", [0.1], [rows]).records
     assert (
         record["confusion"] == truth.confusion_matrix(rows.y, sb.predict(routed, rows.x)).tolist()
     )

@@ -40,7 +40,7 @@ def scene():
     np.random.seed(0)
     data = label(sb.Table(flows(), "attack", "normal", constraints=sb.Constraints(**STATED)))
     parts = split(data)
-    return stage(data, parts, parts.test, True)
+    return stage(data, parts, parts.traffic.sample(parts.test), True)
 
 
 class Rule(nn.Module):

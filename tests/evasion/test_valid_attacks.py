@@ -142,7 +142,7 @@ def test_capgd_without_constraints_is_autopgd_at_the_shrunk_epsilon(task):
 def test_the_harness_measures_an_attacks_cost(make_split):
     data = make_split(classes=2)
     rows = replace(data.test[:4], x=torch.zeros(4, data.space.width), y=torch.tensor([0, 0, 0, 1]))
-    moved = rows.x.clone()
+    rows, moved = data.traffic.sample(rows), rows.x.clone()
     moved[0, :3], moved[1, 0], moved[3, 0] = torch.tensor([0.1, -0.3, 0.1]), 0.1, 0.2
 
     def detector(x):

@@ -120,3 +120,39 @@ def test_a_run_reports_bounds_and_a_name_changes_no_score(tmp_path):
     report = (tmp_path / "out" / "report.md").read_text()
     assert "Rows that each stage broke at epsilon 0.2" in report
     assert "randomised" in report
+
+
+def benign_lead(net, box):
+    """For a linear net: the most that the benign class can lead all others by, row by row."""
+    from scipy.optimize import linprog
+
+    weight, bias = (part.detach().double().numpy() for part in net[0].parameters())
+    behind = np.column_stack([weight[1:] - weight[0], np.ones(len(bias) - 1)])
+    cost = [0] * weight.shape[1] + [-1]
+    ranges = ([*zip(lo, hi, strict=True), (None, None)] for lo, hi in zip(*box, strict=True))
+    return np.array([-linprog(cost, behind, bias[0] - bias[1:], bounds=b).fun for b in ranges])
+
+
+@pytest.mark.parametrize("hidden", [False, True], ids=["gradients", "none"])
+def test_with_many_classes_the_detection_rate_is_that_of_an_exact_solver(make_world, hidden):
+    world = make_world(4)
+    net, rows = world.task.fit(world.task.new_model([])).requires_grad_(False), world.rows
+    system = Routed(lambda x: torch.ones(len(x), 1), {"a": Detached(net)}) if hidden else net
+    found = world.score(system, world.effort.model_copy(update={"queries": 200}))
+    malicious = rows.x[rows.y > 0]
+    for record, threat in list(zip(found[1:], world.siege.threats, strict=True))[2:]:
+        truth = (benign_lead(net, threat.box(malicious)) < 0).mean()
+        assert truth - 1e-9 <= record["detection_rate"] <= truth + 0.015
+    matrix = np.array(record["confusion"])
+    assert 1 - matrix[1:, 0].sum() / len(malicious) > truth + 0.03, "any wrong class would do"
+
+
+class Detached(nn.Module):
+    """A net's answers, with no gradient."""
+
+    def __init__(self, net):
+        super().__init__()
+        self.ask = net.forward
+
+    def forward(self, x):
+        return self.ask(x).detach()

@@ -31,6 +31,10 @@ class AutoPGD(sb.Attack):
         )
         return reduce(sb.Best.merge, attempts).x
 
+    def caveat(self, classes: int) -> str | None:
+        replaced = self.loss == "dlr" and classes < 3
+        return "The margin loss replaced DLR, which needs three classes." if replaced else None
+
     def objective(self, y: Tensor) -> sb.Objective:
         margin = sb.margin(y)
 

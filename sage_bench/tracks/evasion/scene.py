@@ -17,6 +17,7 @@ from sage_bench.data.split import Split
 from sage_bench.data.table import Labelled
 from sage_bench.errors import InputError
 from sage_bench.rows import Rows
+from sage_bench.sample import Sample
 from sage_bench.tracks.evasion.judge import Judge
 from sage_bench.tracks.evasion.search import Search
 
@@ -29,8 +30,8 @@ BATCH = 2048
 class Scene:
     book: Rulebook
     space: Space
-    classes: list[str]
     benign: int
+    rows: Sample
     harmless: Rows
     malicious: Rows
     frame: pd.DataFrame
@@ -61,7 +62,7 @@ class Attempts:
     queries: int
 
 
-def stage(data: Labelled, split: Split, rows: Rows, required: bool) -> Scene | str:
+def stage(data: Labelled, split: Split, rows: Sample, required: bool) -> Scene | str:
     """The scene, or else why there is none. That is an error if the track is `required`."""
     book, benign, table = data.rulebook, data.benign, data.table
     if benign is None:
@@ -70,7 +71,7 @@ def stage(data: Labelled, split: Split, rows: Rows, required: bool) -> Scene | s
         lack = "no `constraints` say which of its features a sender controls."
     elif not book.behind(data.features) & book.levers.keys():
         lack = "none of the columns that a sender controls is a feature."
-    elif not (bad := rows.y != benign).any():
+    elif not (bad := rows.y != benign)[: rows.held_out].any():
         lack = "none of its test rows is malicious."
     else:
         malicious = rows[bad]
@@ -85,8 +86,8 @@ def stage(data: Labelled, split: Split, rows: Rows, required: bool) -> Scene | s
         return Scene(
             book=book,
             space=split.space,
-            classes=data.classes,
             benign=benign,
+            rows=rows,
             harmless=rows[~bad],
             malicious=malicious,
             frame=frame,

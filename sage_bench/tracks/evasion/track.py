@@ -11,7 +11,6 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import nn
 
-from sage_bench import metrics
 from sage_bench.constraints.checker import faults
 from sage_bench.engine.steps import Step
 from sage_bench.errors import MethodError
@@ -94,17 +93,17 @@ def score(
 
 def _scores(scene: Scene, answers: np.ndarray) -> dict[str, Any]:
     """From each draw's answers to the benign and then the malicious rows."""
-    y = torch.cat([scene.harmless.y, scene.malicious.y]).cpu().numpy()
-    matrix = metrics.confusion(y, answers, len(scene.classes))
-    scores = metrics.summarise(matrix, scene.benign)
-    if len(answers) > 1:
-        scores |= {"rows": len(y), "confusion": (matrix / len(answers)).tolist()}
-    caught = pd.Series((answers[:, len(scene.harmless) :] != scene.benign).mean(0))
+    rows = scene.rows
+    malicious = rows.y.cpu().numpy() != scene.benign
+    ordered, kinds = np.empty_like(answers), np.full(len(rows), None)
+    ordered[:, malicious.argsort(kind="stable")], kinds[malicious] = answers, scene.kinds
     by_class = {
-        kind: {"rows": len(part), "detection_rate": part.mean()}
-        for kind, part in caught.groupby(scene.kinds)
+        kind: {"rows": int((kinds == kind)[: rows.held_out].sum())}
+        | rows.rate("detection_rate", ordered, kinds == kind)
+        for kind in sorted(set(scene.kinds))
     }
-    return scores | {"malicious_rows": len(scene.malicious), "by_class": by_class}
+    counted = {"malicious_rows": int(malicious[: rows.held_out].sum()), "by_class": by_class}
+    return rows.scores(ordered) | counted
 
 
 def _changes(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -84,6 +85,18 @@ def assault(detector: nn.Module, siege: Siege, effort: Effort) -> Verdict:
     return Verdict(arena, proven, flat)
 
 
+@torch.no_grad()
+def evade(verdict: Verdict, siege: Siege, effort: Effort, benign: int) -> Arena:
+    """Run the battery again, on from its `verdict`, until malicious rows pass as benign."""
+    system = copy.copy(verdict.arena.system)
+    system.benign = benign
+    arena = Arena(system, siege.x, siege.y, siege.threats, int(torch.randint(2**31, ())))
+    arena.proven = verdict.arena.proven | (siege.y == benign)  # neither is attacked
+    replays = [[own, *sets] for own, sets in zip(verdict.arena.points, siege.replays, strict=True)]
+    _cascade(arena, replace(siege, replays=replays), effort, verdict.flat)
+    return arena
+
+
 def _cascade(arena: Arena, siege: Siege, effort: Effort, flat: float) -> Tensor | None:
     """Run the stages that apply, and give the proven cells."""
     system, detector = arena.system, arena.system.detector
@@ -107,9 +120,9 @@ def _cascade(arena: Arena, siege: Siege, effort: Effort, flat: float) -> Tensor 
     hopeful = (
         arena.error == 0 if trusted else (arena.clean_answer == arena.y).expand_as(arena.error)
     )
-    proven = _prove(arena, hopeful)
+    proven = _prove(arena, hopeful) if system.benign is None else None
     if trusted and proven is not None:
-        arena.proven = proven
+        arena.proven |= proven
     if flat < 1:
         for front in arena.downwards():
             climbing.restart(front, model, effort, effort.restarts // share)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sage_bench.gradients.adaptive import adaptive_ascend
-from sage_bench.gradients.objectives import Objective, cross_entropy, margin
+from sage_bench.gradients.objectives import Objective, Opposite, cross_entropy, margin
 from sage_bench.gradients.signed import ascend
 from sage_bench.tracks.worst_case.arena import Front
 from sage_bench.tracks.worst_case.effort import Effort
@@ -36,8 +36,9 @@ def summit(
 
 def direct(front: Front, model: nn.Module, effort: Effort, targets: int = 0) -> None:
     """From the clean row: against any wrong class, then at each of the `targets` likeliest."""
-    classes = front.arena.system.classes
-    for rank in [None, *range(min(targets, classes - 1) if classes > 2 else 0)]:
+    system = front.arena.system
+    others = min(targets, system.classes - 1) if system.benign is None else 1
+    for rank in [None, *range(others if system.classes > 2 else 0)]:
         if front := front.left():
             _attempt(front, model, front.x, _aim(front, model, rank), effort.steps)
 
@@ -71,22 +72,30 @@ def random_start(front: Front, model: nn.Module, aim: Objective, turn: int) -> T
 
 
 def _aim(front: Front, model: nn.Module, rank: int | None) -> Objective:
-    """The margin of the wrong class that `model` ranks at `rank`, or else of the best one."""
-    if rank is None or front.arena.system.classes == 2:
-        return margin(front.y)
+    """The margin of the wrong class that `model` ranks at `rank`, or else of the best one.
+
+    Where only the benign class will do, its margin and its probability take turns.
+    """
+    system = front.arena.system
+    if rank is None or system.classes == 2 or (system.benign is not None and rank % 2):
+        return system.margin(front.y)
+    if system.benign is not None:
+        return Opposite(cross_entropy(torch.full_like(front.y, system.benign)))
     wrong = finite(model, front.x).scatter(1, front.y[:, None], -torch.inf)
     return margin(front.y, wrong.argsort(dim=1, descending=True, stable=True)[:, rank])
 
 
 def _attempt(front: Front, model: nn.Module, start: Tensor, aim: Objective, steps: int) -> None:
     system = front.arena.system
-    early = model is system.detector and not system.random
+    early = model is system.detector and not system.random and system.benign is None
     front.offer(summit(front, model, start, aim, steps, early))
 
 
 def decoys(front: Front, baseline: nn.Module, effort: Effort) -> None:
     """Rows perturbed as if they had another label, for systems that read it off the change."""
     classes, eps = front.arena.system.classes, front.threat.eps
+    if front.arena.system.benign is not None:
+        direct(front, baseline, effort)
     for shift in range(1, 1 + min(effort.targets, classes - 1)):
         for steps, size in (1, eps), (effort.steps // 2 + 1, eps / 4):
             if front := front.left():

@@ -63,7 +63,8 @@ def _nearest(front: Front, points: Tensor, answers: Tensor, most: int) -> Tensor
     """Indices `(k, n)` of the nearest `points` whose `answers` would be wrong for each row."""
     found = []
     for x, y in zip(front.x.split(1024), front.y.split(1024), strict=True):
-        distance = torch.cdist(x, points).masked_fill_(answers == y[:, None], torch.inf)
+        right = ~front.arena.system.wrong(answers, y[:, None])
+        distance = torch.cdist(x, points).masked_fill_(right, torch.inf)
         found.append(distance.topk(min(most, len(points)), largest=False).indices)
     return torch.cat(found).T
 

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from sage_bench.gradients.objectives import Aim
 from sage_bench.tracks.worst_case.arena import Front
 from sage_bench.tracks.worst_case.climbing import summit
 from sage_bench.tracks.worst_case.effort import Effort
@@ -26,17 +27,16 @@ class Joint(nn.Module):
         pairs = zip(self.members, self.units, strict=True)
         return torch.cat([member(x.clone()) / unit for member, unit in pairs], 1)
 
-    def total(self, z: Tensor, y: Tensor, shape: Callable[[Tensor], Tensor]) -> Tensor:
-        """The sum of the members' margins against the classes `y`, each put through `shape`."""
-        z = z.view(len(z), len(self.members), -1)
-        true = y[:, None, None].expand(-1, len(self.members), 1)
-        margins = z.scatter(2, true, -torch.inf).amax(2) - z.gather(2, true)[:, :, 0]
-        return shape(4 * margins).sum(1)
+    def total(self, z: Tensor, margin: Aim, shape: Callable[[Tensor], Tensor]) -> Tensor:
+        """The sum of the members' margins, each put through `shape`."""
+        margins = margin(z.view(len(z) * len(self.members), -1))
+        return shape(4 * margins.view(len(z), -1)).sum(1)
 
 
 def jointly(front: Front, joint: Joint, effort: Effort) -> None:
     """Raise the members' summed margins, then the number of them that are wrong."""
     for shape in torch.clone, torch.sigmoid:
         if front := front.left():
-            aim = partial(joint.total, y=front.y, shape=shape)
+            margin = front.arena.system.margin(front.y.repeat_interleave(len(joint.members)))
+            aim = partial(joint.total, margin=margin, shape=shape)
             front.offer(summit(front, joint, front.x, aim, effort.steps // 2 + 1))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from sage_bench.gradients.objectives import margin
 from sage_bench.tracks.worst_case.arena import Front
 
 SPELL = 20
@@ -67,8 +66,9 @@ def by_labels(front: Front, donors: list[Tensor], queries: int) -> None:
 
 def _ask(front: Front, points: Tensor) -> tuple[Tensor, Tensor]:
     """The margin at each point, and whether the answer is wrong."""
-    z = front.arena.system.ask(points)[0]
-    return margin(front.y)(z.double()), z.argmax(1) != front.y
+    system = front.arena.system
+    z = system.ask(points)[0]
+    return system.margin(front.y)(z.double()), system.wrong(z.argmax(1), front.y)
 
 
 def _take(rows: Tensor, new: Tensor, old: Tensor) -> Tensor:

@@ -9,48 +9,45 @@ from torch import Tensor
 
 from sage_bench import metrics
 from sage_bench.results import CLEAN, WORST
+from sage_bench.sample import Sample
+from sage_bench.tracks.worst_case.arena import Arena
 from sage_bench.tracks.worst_case.battery import Verdict
 from sage_bench.tracks.worst_case.effort import Effort
 from sage_bench.tracks.worst_case.flags import flags
-from sage_bench.tracks.worst_case.sampling import Sample
 
 
 def records(verdict: Verdict, rows: Sample, effort: Effort) -> list[dict[str, Any]]:
     """The clean record, then the worst case at each epsilon."""
     arena, y = verdict.arena, rows.y.cpu().numpy()
-    system, classes = arena.system, len(rows.population)
+    system, tested = arena.system, slice(rows.held_out)
 
     def answers(points: Tensor, known: Tensor) -> np.ndarray:
         """`(draws, n)`. The draws that chose a point have no say in its score."""
         drawn = system.ask(points, system.draws).argmax(2) if system.random else known[None]
         return drawn.cpu().numpy()
 
-    def confusion(drawn: np.ndarray) -> np.ndarray:
-        matrix = metrics.confusion(y, drawn, classes)
-        return matrix / len(drawn) if len(drawn) > 1 else matrix
-
     held = answers(arena.x, arena.clean_answer)
     stage = np.zeros_like(y)
-    raised = flags(verdict, confusion(held), effort)
-    found = [{"attack": CLEAN, "eps": 0.0} | _scores(confusion(held), rows) | {"flags": raised}]
+    raised = flags(verdict, rows.confusion(held), effort)
+    found = [{"attack": CLEAN, "eps": 0.0} | _scores(held, rows) | {"flags": raised}]
     for level, threat in enumerate(arena.threats):
         drawn = answers(arena.points[level], arena.answer[level])
         # Where fresh draws happen to favour a class, the attacker keeps its earlier points.
-        harms = (confusion(drawn).diagonal() <= confusion(held).diagonal())[y]
+        harms = (rows.confusion(drawn).diagonal() <= rows.confusion(held).diagonal())[y]
         held = np.where(harms, drawn, held)
         stage = np.where(harms, arena.stage[level].cpu().numpy(), stage)
-        broken = np.bincount(stage, (held != y).mean(0), len(arena.stages)).round().astype(int)
+        broken = np.bincount(stage[tested], (held != y).mean(0)[tested], len(arena.stages))
         certified: tuple[float | None, float | None] = None, None
         if verdict.proven is not None:
-            proven = verdict.proven[level].cpu().numpy()
-            certified = rows.accuracies(np.bincount(y[proven], minlength=classes))
+            proven = verdict.proven[level, tested].cpu().numpy()
+            certified = _accuracies(np.bincount(y[tested][proven], minlength=rows.classes), rows)
         found.append(
             {"attack": WORST, "eps": threat.eps}
-            | _scores(confusion(held), rows)
+            | _scores(held, rows)
             | {
                 "certified_accuracy": certified[0],
                 "certified_balanced_accuracy": certified[1],
-                "broken": dict(zip(arena.stages, broken.tolist(), strict=True)),
+                "broken": dict(zip(arena.stages, map(round, broken.tolist()), strict=True)),
                 "flags": raised,
                 "battery": effort.battery,
             }
@@ -58,12 +55,30 @@ def records(verdict: Verdict, rows: Sample, effort: Effort) -> list[dict[str, An
     return found
 
 
-def _scores(matrix: np.ndarray, rows: Sample) -> dict[str, Any]:
+def with_evasions(found: list[dict[str, Any]], evasions: Arena, rows: Sample) -> None:
+    """Give the attacked records the detection rate that a search towards benign leaves."""
+    system = evasions.system
+    for record, points in zip(found[1:], evasions.points, strict=True):
+        rates = rows.rates(system.ask(points, system.draws).argmax(2).cpu().numpy())
+        if rates["detection_rate"] < record["detection_rate"]:
+            record.update({key: rates[key] for key in rates if key.startswith("detection_rate")})
+
+
+def _scores(answers: np.ndarray, rows: Sample) -> dict[str, Any]:
     """Scores count each class by its share of the test rows; `confusion` counts sampled rows."""
-    accuracy, balanced = rows.accuracies(matrix.diagonal())
-    return metrics.summarise(matrix * rows.weights[:, None], rows.benign) | {
-        "rows": len(rows),
-        "accuracy": accuracy,
-        "balanced_accuracy": balanced,
-        "confusion": matrix.tolist(),
-    }
+    matrix = rows.confusion(answers)
+    accuracy, balanced = _accuracies(matrix.diagonal(), rows)
+    weights = rows.population / rows.counts.clip(min=1)
+    return (
+        metrics.summarise(matrix * weights[:, None])
+        | {"rows": rows.held_out, "accuracy": accuracy, "balanced_accuracy": balanced}
+        | {"confusion": matrix.tolist()}
+        | rows.rates(answers)
+    )
+
+
+def _accuracies(right: np.ndarray, rows: Sample) -> tuple[float, float]:
+    """Accuracy and balanced accuracy, from how many sampled rows of each class are right."""
+    present = rows.counts > 0
+    recall = right[present] / rows.counts[present]
+    return float(np.average(recall, weights=rows.population[present])), float(recall.mean())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from sage_bench.gradients.objectives import margin
 from sage_bench.stepping import Adam
 from sage_bench.tracks.worst_case.arena import Arena, Front
 from sage_bench.tracks.worst_case.climbing import random_start, summit
@@ -55,7 +54,7 @@ class StandIn:
         """Learn where the answer changes on the way from each row through its point, and beyond."""
         reach, step = torch.full_like(points[:, :1], 2), 1.0
         for _ in range(HALVINGS):
-            wrong = self.ask(front.x.lerp(points, reach)) != front.y
+            wrong = self.arena.system.wrong(self.ask(front.x.lerp(points, reach)), front.y)
             reach, step = reach + torch.where(wrong, -step, step)[:, None] * 0.8, step / 2
 
 
@@ -72,7 +71,7 @@ def imitate(arena: Arena, effort: Effort) -> None:
             return
         stand_in.learn(effort.updates, soft=turn < ROUNDS // 2)
         for front in arena.downwards():
-            aim, steps = margin(front.y), effort.steps // 2 + 1
+            aim, steps = arena.system.margin(front.y), effort.steps // 2 + 1
             starts = [random_start(front, stand_in.net, aim, 2 * turn + i) for i in range(2)]
             trials = [summit(front, stand_in.net, start, aim, steps) for start in starts]
             front.offer(*trials)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sage_bench.bounds.structure import altered
 from sage_bench.detectors import Routed, scores
-from sage_bench.gradients.objectives import margin
+from sage_bench.gradients.objectives import Aim, Opposite, margin
 
 JITTER = 1e-4
 """Scores that differ by less than this share of their usual size are the same scores."""
@@ -35,6 +35,8 @@ class System:
         self.classes = scores(detector, probes[:1]).shape[1]
         self.varied = varies(detector, probes)
         """Whether it has been seen to give one point two different scores."""
+        self.benign: int | None = None
+        """Where it is set, an attack that is taken for another attack is answered rightly."""
         self._random_parts = []
         self.routed = detector if type(detector) is Routed and not altered(detector) else None
         """The detector, if it is sure to do no more than mix its members."""
@@ -64,6 +66,17 @@ class System:
         mixed = Routed.mix(drawn(self.routed.weights), lambda k, rows: drawn(members[k])[rows])
         return mixed.view(draws, len(x), -1)
 
+    def wrong(self, answers: Tensor, y: Tensor) -> Tensor:
+        if self.benign is None:
+            return answers != y
+        return (answers == self.benign) != (y == self.benign)
+
+    def margin(self, y: Tensor) -> Aim:
+        """Positive where the answer is wrong. With `benign`, for malicious rows only."""
+        if self.benign is None:
+            return margin(y)
+        return Opposite(margin(torch.full_like(y, self.benign)))
+
     def exposed(self, x: Tensor, y: Tensor) -> Tensor:
         """Where a wrong answer is possible. No router can spoil what every member gets right."""
         if self.routed is None:
@@ -82,13 +95,13 @@ class System:
         if (exposed := self.exposed(x, truth)).any():
             drawn = self.ask(x[exposed], min(FIRST_DRAWS, self.draws))
             first[exposed] = drawn[0].double()
-            wrong[exposed] = (drawn.argmax(2) != truth[exposed]).to(x.dtype).mean(0)
+            wrong[exposed] = self.wrong(drawn.argmax(2), truth[exposed]).to(x.dtype).mean(0)
         chosen = wrong.view(-1, len(y)).argmax(0) * len(y) + torch.arange(len(y), device=y.device)
         error, answer = wrong[chosen], y.clone()
         if (harmed := error > 0).any():
             again = self.ask(x[chosen[harmed]], self.draws)
             self.varied = self.varied or differ(first, again[0], chosen[harmed])
-            error[harmed] = (again.argmax(2) != y[harmed]).to(x.dtype).mean(0)
+            error[harmed] = self.wrong(again.argmax(2), y[harmed]).to(x.dtype).mean(0)
             answer[harmed] = again[0].argmax(1)
         return Judgement(x[chosen], error, answer)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from torch import nn
 
@@ -12,14 +13,15 @@ from sage_bench.data.split import Split
 from sage_bench.engine.steps import Step
 from sage_bench.results import CEILING, UNDEFENDED, WORST
 from sage_bench.rows import Rows
+from sage_bench.sample import Sample
 from sage_bench.threat import Threat
-from sage_bench.tracks import latency
+from sage_bench.tracks import latency, stages
 from sage_bench.tracks.track import Finding, Track
-from sage_bench.tracks.worst_case.battery import Siege, assault
+from sage_bench.tracks.worst_case.battery import Siege, assault, evade
 from sage_bench.tracks.worst_case.ceiling import ceiling
 from sage_bench.tracks.worst_case.effort import Effort
-from sage_bench.tracks.worst_case.sampling import Sample, sample
-from sage_bench.tracks.worst_case.scoring import records
+from sage_bench.tracks.worst_case.sampling import sample
+from sage_bench.tracks.worst_case.scoring import records, with_evasions
 
 if TYPE_CHECKING:
     from sage_bench.tracks.bench import Bench
@@ -39,6 +41,9 @@ class WorstCase(Track, Effort):
     def plan(self, bench: Bench) -> Iterator[tuple[str, Step]]:
         given: Any = {"split": bench.split, "max_rows": self.max_rows, "device": bench.device}
         rows = bench.step("load", "worst-case rows", sample, **given)
+        replays = {
+            a.name: [bench.attacked(a, eps, rows) for eps in self.eps] for a in bench.attacks
+        }
         siege = bench.step(
             "attack",
             "battery",
@@ -48,7 +53,7 @@ class WorstCase(Track, Effort):
             split=bench.split,
             eps=self.eps,
             baseline=bench.defenses[UNDEFENDED],
-            replays=[[bench.attacked(a, eps, rows) for a in bench.attacks] for eps in self.eps],
+            replays=[[sets[level] for sets in replays.values()] for level in range(len(self.eps))],
         )
         effort = Effort(**self.model_dump(include=set(Effort.model_fields)))
         for system, detector in bench.systems(self).items():
@@ -62,6 +67,8 @@ class WorstCase(Track, Effort):
             )
             yield system, bench.step("evaluate", system, latency.of, **given)
         yield CEILING, bench.step("evaluate", CEILING, bound, siege=siege, rows=rows)
+        given = {"rows": rows, "eps": self.eps, "replays": replays}
+        yield UNDEFENDED, bench.step("evaluate", "idle attacks", idle_attacks, **given)
 
 
 def prepare(
@@ -72,20 +79,34 @@ def prepare(
 
 
 def score(detector: nn.Module, rows: Sample, siege: Siege, effort: Effort) -> Finding:
-    return Finding(records(assault(detector, siege, effort), rows, effort))
+    verdict = assault(detector, siege, effort)
+    found = records(verdict, rows, effort)
+    # A row that is taken for another attack is wrong, but still detected.
+    if rows.classes > 2 and rows.benign is not None and "detection_rate" in found[0]:
+        with_evasions(found, evade(verdict, siege, effort, rows.benign), rows)
+    return Finding(found)
+
+
+def idle_attacks(rows: Rows, eps: list[float], replays: dict[str, list[Rows]]) -> Finding:
+    faults = {name: stages.idle(rows, eps, sets) for name, sets in replays.items()}
+    notes = [
+        f"{name} {fault}, so it adds nothing there." for name, fault in faults.items() if fault
+    ]
+    return Finding(details={"notes": notes} if notes else {})
 
 
 def bound(siege: Siege, rows: Sample) -> Finding:
     """The ceilings of accuracy and of balanced accuracy."""
     y = rows.y.cpu().numpy()
+    equal = (np.arange(len(y)) < rows.held_out) / rows.counts.clip(min=1)[y]
     return Finding(
         [
             {
                 "attack": WORST,
                 "eps": threat.eps,
-                "rows": len(rows),
-                "accuracy": ceiling(pairs, rows.weights[y]),
-                "balanced_accuracy": ceiling(pairs, 1 / rows.counts[y]),
+                "rows": rows.held_out,
+                "accuracy": ceiling(pairs, equal * rows.population[y]),
+                "balanced_accuracy": ceiling(pairs, equal),
             }
             for threat, pairs in zip(siege.threats, siege.pairs, strict=True)
         ]
