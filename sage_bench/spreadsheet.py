@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
+import pyarrow as pa
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 HARMLESS = re.compile(r"(?s:.)|-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -15,9 +16,18 @@ def write_csv(frame: pd.DataFrame, target: Path | IO[str], header: bool = True) 
     """Write `frame`, with an apostrophe before any text that would be read as a formula."""
     safe = frame.rename(columns=_as_text)
     for i, dtype in enumerate(frame.dtypes):
-        if not pd.api.types.is_numeric_dtype(dtype):
-            safe.isetitem(i, frame.iloc[:, i].map(_as_text))
+        column = frame.iloc[:, i]
+        if dtype == "float32":  # Arrow spells numbers several times as fast
+            safe.isetitem(i, pa.array(column).cast(pa.string()).to_numpy(zero_copy_only=False))
+        elif not pd.api.types.is_numeric_dtype(dtype) and _may_hold_formulas(column):
+            safe.isetitem(i, column.map(_as_text))
     safe.to_csv(target, index=False, header=header, lineterminator="\n")
+
+
+def _may_hold_formulas(column: pd.Series) -> bool:
+    return (
+        not isinstance(column.dtype, pd.StringDtype) or column.str.startswith(FORMULA_STARTS).any()
+    )
 
 
 def _as_text(cell: Any) -> Any:

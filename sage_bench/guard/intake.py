@@ -72,7 +72,7 @@ class Intake:
         self._always = ~self._zero & ~np.array([n.gaps for n in space.numbers], bool)
         """Which numbers every training row had."""
         self._largest = np.array([max(HUGE, -n.low, n.high) for n in space.numbers])
-        self._is_usual = not self._flags.any() and not self._all.log
+        self._is_usual = not self._flags.any()
         self._width, self._folded = space.width, set(map(fold, self.repairs))
         self._keys = lru_cache(64)(self._row_keys)
         self._category = lru_cache(4096, typed=True)(self._one_category)
@@ -189,7 +189,8 @@ class Intake:
         except OverflowError:
             return self.odd_row(row)
         x = np.zeros((1, self._width), np.float32)
-        if self._is_usual and math.hypot(*(scaled := self._all.scaled(values)).tolist()) <= LARGEST:
+        usual = self._is_usual and not (self._all.log and math.hypot(*values.tolist()) > HUGE)
+        if usual and math.hypot(*(scaled := self._all.scaled(values)).tolist()) <= LARGEST:
             x[0, :count] = scaled
         else:
             absent = np.isnan(values)
