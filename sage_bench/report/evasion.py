@@ -65,6 +65,7 @@ def levels(scores: Scores, systems: list[str], label: str) -> Table:
         "beside false alarms: a system that flags all cannot be evaded. "
         f"{caveats.counts(scores, RATES)}".strip(),
         console=True,
+        spare=["Unchanged", *scores.budgets],
     )
 
 

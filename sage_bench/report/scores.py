@@ -233,16 +233,16 @@ class Scores:
     ) -> dict[str, Estimate | None]:
         """The scores by system, with the winner in bold if these data can name one.
 
-        They cannot under an attack that helps a system, nor on an average that such a one wins.
+        A system that an attack helps never wins, and none does under that attack.
         """
         scores = {system: self.of(system, metric, attack) for system in systems}
-        rivals = {name: s for name, s in scores.items() if name not in (*REFERENCES, HINDSIGHT)}
+        twice = HINDSIGHT in scores and self.best_member(metric) in scores
+        rivals = {n: s for n, s in scores.items() if n not in (*REFERENCES, *[HINDSIGHT] * twice)}
         best = None if self.standing else winner(rivals)
-        if best and attack:
-            best = None if any(attack in self.helped_by(s, metric) for s in rivals) else best
-        elif best and self.helped_by(best, metric):
-            best = None
-        best = best if best and self.is_ranked(best) else None
+        if best and attack != CLEAN:
+            helped = {system: self.helped_by(system, metric) for system in rivals}
+            best = None if helped[best] or any(attack in a for a in helped.values()) else best
+        best = best if best and best != HINDSIGHT and self.is_ranked(best) else None
         return {name: s and replace(s, bold=name == best) for name, s in scores.items()}
 
     def ranking(self, metric: str) -> dict[str, Estimate | None]:

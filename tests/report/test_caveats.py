@@ -53,7 +53,7 @@ def test_a_system_that_scores_higher_attacked_than_clean_earns_no_bold(make, mar
     page = markdown(results)
     assert "armour scores higher under pgd than on clean rows" in page
     assert "reads the perturbation" in page
-    assert [line.split(" | ")[0] for line in page.splitlines() if "**" in line] == ["| fgsm"]
+    assert "**" not in page
 
 
 def test_a_selector_is_compared_with_the_member_that_is_best_on_the_test_rows(make, markdown):
@@ -63,7 +63,7 @@ def test_a_selector_is_compared_with_the_member_that_is_best_on_the_test_rows(ma
     claims = [{"text": "t", "system": "sage", "rival": r} for r in ("chosen", "best-on-test")]
     results["suite"]["report"] = {"claims": claims}
     page = markdown(results)
-    assert "| average | 71.3 ±2.9 | **77.0 ±0.0** | 81.3 ±3.8 | 31.0 ±2.5 |" in page
+    assert "| average | 71.3 ±2.9 | 77.0 ±0.0 | 81.3 ±3.8 | 31.0 ±2.5 |" in page
     assert "best-on-test is armour" in page
     verdicts = [line.split(" | ")[-1] for line in page.splitlines() if line.startswith("| t |")]
     assert verdicts == ["holds |", "fails |"]
