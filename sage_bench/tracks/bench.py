@@ -41,16 +41,19 @@ class Bench:
         function: Callable[..., Any],
         /,
         *,
-        draws: Sequence[Any] = (),
+        seed: Sequence[Any] = (),
         cost: float = 0.05,
         **arguments: Any,
     ) -> Step:
-        """A step seeded by the suite's seed, the function's name and the names in `draws`."""
-        seed = int(digest([self.seed, function.__name__, *draws])[:8], 16)
+        """A step whose random numbers follow from the suite's seed and the labels in `seed`.
+
+        Changing a label changes scores. Renaming a function or a system does not.
+        """
+        random_seed = int(digest([self.seed, *seed])[:8], 16)
         limits = [source.limit for source in gather(arguments, Step)]
         limit = min([(arguments.get("max_rows") or math.inf) / SHARES["test"], *limits])
         place = self.setting, self.dataset.name, self.seed, stage, name
-        return Step(function, arguments, seed, *place, cost, limit)
+        return Step(function, arguments, random_seed, *place, cost, limit)
 
     @cached_property
     def table(self) -> Step:
@@ -62,7 +65,9 @@ class Bench:
     @cached_property
     def split(self) -> Step:
         options: Any = {"scaling": self.suite.scaling, "max_rows": self.dataset.max_rows}
-        return self.step("load", "split", split, data=self.table, cost=0.3, **options)
+        return self.step(
+            "load", "split", split, seed=["split"], data=self.table, cost=0.3, **options
+        )
 
     def rows(self, parts: list[str], max_rows: int | None = None) -> Step:
         """The `Rows` of these parts of the split, on the device."""
@@ -70,6 +75,7 @@ class Bench:
             "load",
             "+".join(parts),
             stages.sample,
+            seed=["sample"],
             split=self.split,
             parts=parts,
             max_rows=max_rows,
@@ -86,7 +92,7 @@ class Bench:
             "attack",
             attack.name,
             stages.attack,
-            draws=[attack.method.name, eps, rows.name],
+            seed=["attack", attack.method.name, eps, rows.name],
             cost=1.5,
             method=self.call(attack),
             detector=self.defenses[UNDEFENDED],
@@ -108,17 +114,23 @@ class Bench:
 
     def _trained(self, categories_move: bool) -> dict[str, Step]:
         common: Any = {"split": self.split, "model": self.suite.model, "device": self.device}
-        trained = {UNDEFENDED: self.step("train", UNDEFENDED, stages.train, cost=4, **common)}
+        trained = {
+            UNDEFENDED: self.step(
+                "train", UNDEFENDED, stages.train, seed=["train"], cost=4, **common
+            )
+        }
         for entry in self.suite.defenses:
             if entry.on(self.dataset.name).build().raw:
                 given: Any = {"defense": self.call(entry.on(self.dataset.name)), "data": self.table}
-                trained[entry.name] = self.step("load", entry.name, stages.adopt, **given, **common)
+                trained[entry.name] = self.step(
+                    "load", entry.name, stages.adopt, seed=["adopt"], **given, **common
+                )
                 continue
             trained[entry.name] = self.step(
                 "train",
                 entry.name,
                 stages.train,
-                draws=[entry.method.name],
+                seed=["train", entry.method.name],
                 cost=15,
                 defense=self.call(entry.on(self.dataset.name)),
                 baseline=trained[UNDEFENDED],
@@ -157,6 +169,7 @@ class Bench:
             "select",
             "outcomes",
             selection.tabulate,
+            seed=["tabulate"],
             cost=0.5,
             sets=[self.attacked(a, track.train_eps, sources, track.rules) for a in seen]
             or [sources],
@@ -173,6 +186,7 @@ class Bench:
             "select",
             strategy.name if strategy else "all labels",
             selection.choose,
+            seed=["choose"],
             cost=18 * selector.budget if strategy else 0.05,
             lessons=lessons,
             strategy=strategy and self.call(strategy),
@@ -185,7 +199,7 @@ class Bench:
             "select",
             selector.name,
             selection.select,
-            draws=[selector.method.name],
+            seed=["select", selector.method.name],
             cost=15 * selector.budget,
             selector=self.call(selector),
             lessons=lessons,

@@ -56,7 +56,7 @@ class Transfer(Track, Rules):
                 given: Any = {"attack": attack, "eps": eps, "sets": sets}
                 given |= {"detector": detector, "check": checks.get(attack)}
                 scored[system, attack] = bench.step(
-                    "evaluate", system, replay, draws=[attack], cost=cost, **given
+                    "evaluate", system, replay, seed=["replay", attack], cost=cost, **given
                 )
                 yield system, scored[system, attack]
             yield system, bench.step("evaluate", system, latency.of, detector=detector, rows=rows)

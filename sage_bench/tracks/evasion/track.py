@@ -39,6 +39,7 @@ class Evasion(Track):
             "load",
             "constraints",
             stage,
+            seed=["stage"],
             data=bench.table,
             split=bench.split,
             rows=bench.rows(["test"], self.max_rows),
@@ -51,10 +52,17 @@ class Evasion(Track):
             earlier = [searched[name] for name in dict.fromkeys(sources) if name in searched]
             given: Any = {"detector": detector, "scene": scene}
             searched[system] = bench.step(
-                "attack", system, attempt, cost=5, queries=self.queries, earlier=earlier, **given
+                "attack",
+                system,
+                attempt,
+                seed=["attempt"],
+                cost=5,
+                queries=self.queries,
+                earlier=earlier,
+                **given,
             )
             given |= {"attempts": searched[system], "save_rows": self.save_rows}
-            yield system, bench.step("evaluate", system, score, cost=0.3, **given)
+            yield system, bench.step("evaluate", system, score, seed=["score"], cost=0.3, **given)
 
 
 def survey(scene: Scene | str) -> Finding:

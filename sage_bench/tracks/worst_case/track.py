@@ -40,7 +40,7 @@ class WorstCase(Track, Effort):
 
     def plan(self, bench: Bench) -> Iterator[tuple[str, Step]]:
         given: Any = {"split": bench.split, "max_rows": self.max_rows, "device": bench.device}
-        rows = bench.step("load", "worst-case rows", sample, **given)
+        rows = bench.step("load", "worst-case rows", sample, seed=["sample"], **given)
         replays = {
             a.name: [bench.attacked(a, eps, rows) for eps in self.eps] for a in bench.attacks
         }
@@ -48,6 +48,7 @@ class WorstCase(Track, Effort):
             "attack",
             "battery",
             prepare,
+            seed=["prepare"],
             cost=0.5,
             rows=rows,
             split=bench.split,
@@ -62,7 +63,14 @@ class WorstCase(Track, Effort):
             yield (
                 system,
                 bench.step(
-                    "evaluate", system, score, cost=cost, siege=siege, effort=effort, **given
+                    "evaluate",
+                    system,
+                    score,
+                    seed=["score"],
+                    cost=cost,
+                    siege=siege,
+                    effort=effort,
+                    **given,
                 ),
             )
             yield system, bench.step("evaluate", system, latency.of, **given)
