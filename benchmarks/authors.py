@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 import sage_bench as sb
 from benchmarks import common
-from sage_bench.registry import Registry
-from sage_bench.suite import load
+from sage_bench.engine.suite import load
+from sage_bench.plugins.registry import Registry
 from sage_builtin.datasets.unsw_nb15 import UnswNb15
 
 ROWS = 3000

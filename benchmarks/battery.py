@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 import sage_bench as sb
 from benchmarks import common, exact
-from sage_bench.detectors import predict
+from sage_bench.models.detectors import predict
 from sage_bench.tracks.worst_case.battery import Siege, assault
 from sage_bench.tracks.worst_case.effort import Effort
 from sage_bench.tracks.worst_case.sampling import sample

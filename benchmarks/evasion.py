@@ -11,10 +11,11 @@ from art.attacks.evasion import ProjectedGradientDescent
 from art.estimators.classification import PyTorchClassifier
 
 from benchmarks import common
-from sage_bench.constraints.checker import faults
 from sage_bench.data.split import Split, split
 from sage_bench.data.table import Labelled, label
-from sage_bench.tracks import costs, selection, stages
+from sage_bench.evaluation import selection, stages
+from sage_bench.threats.constraints.checker import faults
+from sage_bench.tracks import costs
 from sage_bench.tracks.evasion import Evasion
 from sage_bench.tracks.evasion.scene import Attempts, Scene, attempt, stage
 from sage_bench.tracks.evasion.track import score
@@ -39,11 +40,11 @@ def art_pgd(detector: torch.nn.Module, scene: Scene) -> Attempts:
     Each row is given its own box, exactly, and keeps its best of all levels so far and two starts.
     """
     model = PyTorchClassifier(detector, torch.nn.CrossEntropyLoss(), (scene.space.width,), 2)
-    columns = [scene.space.columns.index(name) for name in scene.book.levers]
+    columns = [scene.space.columns.index(name) for name in scene.rules.controlled]
     scale = torch.tensor([[scene.space.numbers[i].scale] for i in columns], dtype=torch.float64)
     mask = np.isin(np.arange(scene.space.width), columns).astype(np.float32)
     judge, real, found = scene.judge(detector), scene.frame.iloc[scene.distinct.numpy()], []
-    for level in range(len(scene.book.levels)):
+    for level in range(len(scene.rules.levels)):
         room = scene.room(level, scene.distinct)
         tries = [found[-1] if found else room.start]
         middle, half = (room.low + room.high) / 2, (room.high - room.low) / 2
@@ -56,7 +57,7 @@ def art_pgd(detector: torch.nn.Module, scene: Scene) -> Attempts:
             given = attack.generate(x.numpy(), np.full(len(x), scene.benign), mask=mask)
             moved = (torch.from_numpy(given) - room.x)[:, columns].T * scale
             point = room.project(room.start + moved, rounds=5)
-            broken = faults(scene.book, real, room.frame(real, point), level).any(axis=1)
+            broken = faults(scene.rules, real, room.frame(real, point), level).any(axis=1)
             tries.append(torch.where(torch.tensor(broken.to_numpy()), room.start, point))
         points = torch.stack(tries, 1)
         found.append(points[:, judge.rate(room, points).argmax(0), torch.arange(len(real))])
@@ -85,7 +86,7 @@ def strength(table: Labelled, data: Split, nets: Detectors) -> None:
             rows.append([name, title, *shares, f"{seconds:.1f}"])
     common.show(
         "Valid evasions on UNSW-NB15",
-        ["System", "Search", "unchanged", *scene.book.levels, "CPU s"],
+        ["System", "Search", "unchanged", *scene.rules.levels, "CPU s"],
         rows,
         f"The % of {len(scene.malicious):,} malicious test rows that pass as benign.",
     )
@@ -94,12 +95,12 @@ def strength(table: Labelled, data: Split, nets: Detectors) -> None:
 def speed(table: Labelled, data: Split, members: Detectors) -> None:
     rules = stages.Rules()
     seen = stages.attack(sage_attacks()["pgd"](), members["none"], data.selection, data, 0.1, rules)
-    lessons = selection.tabulate(
+    examples = selection.tabulate(
         [seen], data.selection, members, members["none"], data, 0.1, rules, False
     )
     routed = {
         name: selection.select(
-            sage_selectors()[name](), lessons, selection.choose(lessons, None, 1)
+            sage_selectors()[name](), examples, selection.choose(examples, None, 1)
         )
         for name in ("xgboost", "nearest", "random")
     }

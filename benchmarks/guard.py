@@ -16,9 +16,9 @@ import torch
 import sage_bench as sb
 from benchmarks.common import show, timed
 from sage_bench.engine.job import isolated
+from sage_bench.engine.runner import Run
 from sage_bench.guard.export import export
 from sage_bench.guard.intake import Intake
-from sage_bench.runner import Run
 
 SUITE = {
     "extend": "paper",
@@ -36,8 +36,8 @@ def main() -> None:
         run.execute(folder := Path(name), jobs=2)
         export(folder, "sage", folder / "sage.guard")
         guard = sb.Guard.load(folder / "sage.guard")
-    (bench,) = run.plan.benches
-    steps = bench.table, bench.split, bench.systems(run.suite.tracks["transfer"])["sage"]
+    (builder,) = run.plan.builders
+    steps = builder.table, builder.split, builder.systems(run.suite.tracks["transfer"])["sage"]
     data, split, detector = map(run.execution.value, steps)
     compare(guard, detector, data.table.frame.iloc[split.test.source.numpy()])
 

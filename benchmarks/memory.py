@@ -18,8 +18,8 @@ import psutil
 
 from benchmarks.common import show
 from benchmarks.official_files import FILES, write
+from sage_bench.engine.runner import Run
 from sage_bench.engine.steps import closure
-from sage_bench.runner import Run
 
 SUITE = Path(__file__).with_suffix(".toml")
 INTERVAL = 0.02

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 import sage_bench as sb
 from benchmarks import common
-from sage_bench import metrics
-from sage_bench.runner import Run
-from sage_bench.tracks.selection import Lessons
+from sage_bench.engine.runner import Run
+from sage_bench.evaluation import metrics
+from sage_bench.evaluation.selection import SelectorRows
 
 EPS = [0.01, 0.1, 0.2, 0.3]
 PEER_ROWS = 500
@@ -52,21 +52,21 @@ class Member(ClassifierMixin, BaseEstimator):
         return self.predict_proba(x).argmax(1)
 
 
-def peers(lessons: Lessons) -> dict[str, Answer]:
+def peers(examples: SelectorRows) -> dict[str, Answer]:
     """DESlib's defaults, fitted on all the attacked rows that selectors learn from."""
     from deslib.base import BaseDS
     from deslib.dcs import OLA
     from deslib.des import KNORAE, KNORAU, METADES
 
     BaseDS._validate_data = validate_data  # DESlib 0.3.7 expects an older scikit-learn
-    pool = [Member(net, lessons.outcomes.classes) for net in lessons.outcomes.members.values()]
+    pool = [Member(net, examples.outcomes.classes) for net in examples.outcomes.members.values()]
     kinds = {"OLA": OLA, "KNORA-U": KNORAU, "KNORA-E": KNORAE, "META-DES": METADES}
 
     def answer(model: Any, x: Tensor) -> Tensor:
         return torch.from_numpy(model.predict(x.numpy()))
 
     return {
-        name: partial(answer, kind(pool, n_jobs=1).fit(lessons.x.numpy(), lessons.y.numpy()))
+        name: partial(answer, kind(pool, n_jobs=1).fit(examples.x.numpy(), examples.y.numpy()))
         for name, kind in kinds.items()
     }
 
@@ -98,23 +98,23 @@ def tracks(run: Run) -> None:
 
 def against_deslib(run: Run) -> None:
     """The battery would take DESlib hours, so all systems meet the same attacks on the members."""
-    bench, value, track = run.plan.benches[0], run.execution.value, run.suite.tracks["transfer"]
-    lessons: Lessons = value(bench.choice(run.suite.selectors[0], track)[0])
-    outcomes, test = lessons.outcomes, bench.rows(["test"])
+    builder, value, track = run.plan.builders[0], run.execution.value, run.suite.tracks["transfer"]
+    examples: SelectorRows = value(builder.choice(run.suite.selectors[0], track)[0])
+    outcomes, test = examples.outcomes, builder.rows(["test"])
     common.seed()
     sample = torch.randperm(len(value(test)))[:PEER_ROWS]
     x, y = value(test).x[sample], value(test).y[sample]
     epsilons = track.model_dump()["test_eps"]
     replayed = [
-        value(bench.attacked(a, e, test)).x[sample] for a in bench.attacks for e in epsilons
+        value(builder.attacked(a, e, test)).x[sample] for a in builder.attacks for e in epsilons
     ]
     threat, loss = outcomes.threat, sb.margin(y)
     aimed = [sb.ascend(m, x, loss, threat, 20, threat.eps / 8) for m in outcomes.members.values()]
-    steps = bench.systems(track)
+    steps = builder.systems(track)
     ours = {e.name: partial(sb.predict, value(steps[e.name])) for e in run.suite.selectors[:3]}
 
     rows = []
-    for name, answer in (ours | peers(lessons)).items():
+    for name, answer in (ours | peers(examples)).items():
         seconds, answers = common.timed(partial(answer, torch.cat(replayed)), repeats=1)
         scores = [
             metrics.macro_f1(metrics.confusion(y, a, outcomes.classes))

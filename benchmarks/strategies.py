@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import sage_bench as sb
 from benchmarks import common
-from sage_bench.outcomes import spend
+from sage_bench.evaluation.outcomes import spend
 from sage_builtin.strategies import sage_strategies
 
 MEMBERS = 11

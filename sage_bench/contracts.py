@@ -9,17 +9,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from sage_bench.nested import gather
-from sage_bench.settings import Settings
+from sage_bench.settings import Settings, gather
 
 if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor, nn
 
     from sage_bench.data.table import Table
-    from sage_bench.outcomes import Outcomes, Pool
-    from sage_bench.threat import Threat
-    from sage_bench.training import Task
+    from sage_bench.evaluation.outcomes import Outcomes, Pool
+    from sage_bench.models.training import Task
+    from sage_bench.threats.threat import Threat
 
 IMPORTED_AT = time.time()
 """A plugin's file that is newer than this may differ from the code that is running."""

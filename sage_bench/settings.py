@@ -1,7 +1,7 @@
-"""Typed settings, as a suite states them."""
+"""Typed settings as a suite states them, and finding values that are nested in them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -25,3 +25,21 @@ class Settings(BaseModel):
             raise explain(error, place, cls.model_fields) from error
         except RecursionError as error:
             raise InputError(f"{place}: its tables are nested too deeply.") from error
+
+
+def substitute(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """A copy of `value` with each `kind` in it put through `change`."""
+    if isinstance(value, kind):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: substitute(item, kind, change) for key, item in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(substitute(item, kind, change) for item in value)
+    return value
+
+
+def gather(value: Any, kind: type) -> list[Any]:
+    """Each `kind` in `value`."""
+    found: list[Any] = []
+    substitute(value, kind, found.append)
+    return found

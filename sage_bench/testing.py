@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sage_bench.authoring import attack_checks, dataset_checks, fitted_checks, strategy_checks
-from sage_bench.authoring.trial import CheckError, Trial
 from sage_bench.contracts import Method
+from sage_bench.engine.checks import attack_checks, dataset_checks, fitted_checks, strategy_checks
+from sage_bench.engine.checks.trial import CheckError, Trial
+from sage_bench.engine.plan import default_data_dir
 from sage_bench.errors import InputError, MethodError, describe
-from sage_bench.plan import default_data_dir
-from sage_bench.registry import Registry
+from sage_bench.plugins.registry import Registry
 
 __all__ = ["Check", "CheckError", "check", "checks", "parametrize_with_checks"]
 

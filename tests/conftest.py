@@ -8,8 +8,8 @@ import torch
 from hypothesis import settings
 
 import sage_bench as sb
-from sage_bench.authoring.trial import blobs
 from sage_bench.cli import main
+from sage_bench.engine.checks.trial import blobs
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")

@@ -15,8 +15,8 @@ def new_plugin(
     kind: Annotated[str, typer.Option(help="dataset, attack, defense, strategy or selector")],
 ) -> None:
     """Write an installable package with a small working method, a test and a suite."""
-    from sage_bench.authoring import scaffold
-    from sage_bench.registry import kind_named
+    from sage_bench.cli import scaffold
+    from sage_bench.plugins.registry import kind_named
 
     for file in scaffold.new_plugin(name, kind_named(kind)):
         terminal.say(f"Wrote {file}")
@@ -35,7 +35,7 @@ def check(
 ) -> None:
     """Check that a method keeps its contract."""
     from sage_bench import testing
-    from sage_bench.registry import Registry
+    from sage_bench.plugins.registry import Registry
 
     values = terminal.settings(None, parameters)
     registry, console, failed = Registry(plugins or ()), terminal.console(), 0

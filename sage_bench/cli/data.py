@@ -82,8 +82,8 @@ def _datasets(
     names: list[str] | None, data_dir: Path | None, plugins: list[Path] | None
 ) -> list[tuple[str, type[Dataset], Path]]:
     from sage_bench.contracts import Dataset
-    from sage_bench.plan import default_data_dir
-    from sage_bench.registry import Registry
+    from sage_bench.engine.plan import default_data_dir
+    from sage_bench.plugins.registry import Registry
 
     registry = Registry(plugins or ())
     found = [registry.find(name, ["datasets"])[0] for name in names or registry.methods["datasets"]]

@@ -43,7 +43,7 @@ def init(
 
     if out.exists() or out.is_symlink():
         raise InputError(f"{out} exists, and init overwrites nothing. Give another --out.")
-    from sage_bench import starter
+    from sage_bench.cli import starter
 
     paths = [str(file) for file in files]
     given = {"path": paths if paths[1:] else paths[0], "label": label}

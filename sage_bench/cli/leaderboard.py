@@ -16,8 +16,8 @@ def leaderboard(
     ],
 ) -> None:
     """Merge runs, and rank their systems by worst-case balanced accuracy."""
-    from sage_bench.leaderboard import merge, read, show, write
-    from sage_bench.output import publishing
+    from sage_bench.data.output import publishing
+    from sage_bench.report.leaderboard import merge, read, show, write
     from sage_bench.report.scores import blaming
 
     runs, console = [run for path in results for run in read(path)], terminal.console()

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pydantic.fields import FieldInfo
     from rich.table import Table
 
-    from sage_bench.registry import Registered
+    from sage_bench.plugins.registry import Registered
 
 
 def list_methods(
@@ -30,7 +30,7 @@ def list_methods(
     plugins: Plugins = None,
 ) -> None:
     """Show the methods that a suite can use, with their parameters and defaults."""
-    from sage_bench.registry import Registry, kind_named
+    from sage_bench.plugins.registry import Registry, kind_named
 
     registry, console = Registry(plugins or ()), terminal.console()
     everything = [method for methods in registry.methods.values() for method in methods.values()]

@@ -17,10 +17,10 @@ from rich.table import Column, Table
 from sage_bench.cli import terminal
 from sage_bench.engine.cache import Cache
 from sage_bench.engine.execution import Execution, Watcher
+from sage_bench.engine.runner import Run
 from sage_bench.engine.steps import Step, closure
 from sage_bench.engine.workers import Workers
 from sage_bench.errors import printable
-from sage_bench.runner import Run
 
 LOG_EVERY = 20
 """Seconds between lines of progress where standard error is not a terminal."""

@@ -16,7 +16,7 @@ def report(
     ] = None,
 ) -> None:
     """Redraw a run's report, figures and CSV and LaTeX tables from its results alone."""
-    from sage_bench.output import publishing
+    from sage_bench.data.output import publishing
     from sage_bench.report import show, write
     from sage_bench.report.scores import blaming
     from sage_bench.results import Results

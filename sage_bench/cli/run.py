@@ -55,7 +55,7 @@ def run(
     """Run a suite, and write its results and report."""
     from sage_bench import report
     from sage_bench.cli import progress
-    from sage_bench.runner import Run
+    from sage_bench.engine.runner import Run
 
     planned = Run(
         suite,

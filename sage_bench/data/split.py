@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,17 +11,33 @@ import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from sage_bench.constraints.declaration import Constraints
+from sage_bench.data.rows import Rows
 from sage_bench.data.space import BLOCK, Scaling, Space, floats, plain
 from sage_bench.data.table import Labelled
 from sage_bench.data.threads import in_threads
 from sage_bench.errors import InputError
-from sage_bench.rows import Rows
-from sage_bench.sample import Traffic
+
+if TYPE_CHECKING:
+    from sage_bench.threats.constraints.declaration import Constraints
 
 SHARES = {"train": 0.7, "validation": 0.1, "selection": 0.1, "test": 0.1}
 LARGE_BLOCK, FEWEST_COPIES = 0.01, 5
 """A block of duplicates is large from this share of its class, and this many rows."""
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The flows that rates speak of: all of a file's, or those that its user set aside to test."""
+
+    duplicates: np.ndarray
+    """For each row read, a number that it shares with the rows that are encoded alike."""
+    in_block: np.ndarray
+    """For each row read, whether it is in a large block of duplicates."""
+    blocks: Rows
+    """One row of each such block."""
+    sizes: np.ndarray
+    others: np.ndarray
+    """How many flows of each class are in no such block."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +62,7 @@ class Split:
 def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = None) -> Split:
     """Split at random by class, keeping twins together, and encode as the training rows say."""
     table = data.table
-    twins = _twins(table.frame, data.features)
+    twins = _duplicates(table.frame, data.features)
     units = twins if table.group is None else _joined(twins, pd.factorize(table.group)[0] + 1)
     kept = stratified_sample(data.y, max_rows)
     part = np.full(len(data.y), -1)
@@ -94,7 +111,6 @@ def _traffic(data: Labelled, space: Space, duplicates: np.ndarray, flows: np.nda
         _encoded(data, space, rows),
         sizes,
         np.bincount(y[~large], minlength=classes),
-        data.benign,
     )
 
 
@@ -112,7 +128,7 @@ def stratified_sample(y: np.ndarray, size: int | None) -> np.ndarray:
     return np.sort(order[np.argsort(position.to_numpy(), kind="stable")[:size]])
 
 
-def _twins(frame: pd.DataFrame, features: list[str]) -> np.ndarray:
+def _duplicates(frame: pd.DataFrame, features: list[str]) -> np.ndarray:
     """A number that rows share if an encoder could make them equal, as it does rare categories."""
     columns = []
     for name in features:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from sage_bench.constraints.declaration import Constraints, citing
-from sage_bench.constraints.rulebook import Rulebook
 from sage_bench.data.layout import MAX_COLUMNS, Layout
 from sage_bench.data.repairs import Repair
 from sage_bench.data.space import HUGE, floats
 from sage_bench.errors import InputError, nearest_choice
+
+if TYPE_CHECKING:
+    from sage_bench.threats.constraints.compiled import CompiledConstraints
+    from sage_bench.threats.constraints.declaration import Constraints
 
 MAX_CLASSES = 1_000
 WILD = 1000
@@ -68,7 +70,7 @@ class Labelled:
     classes: list[str]
     """The benign class comes first, the rest in order of name."""
     benign: int | None
-    rulebook: Rulebook | None = None
+    constraints: CompiledConstraints | None = None
 
     def describe(self) -> dict[str, Any]:
         """This table's entry in `results.json`."""
@@ -115,9 +117,8 @@ def label(table: Table) -> Labelled:
     if not 1 <= len(features) <= MAX_COLUMNS:
         raise InputError(f"{len(features):,} feature columns are left; use 1 to {MAX_COLUMNS:,}.")
     table = _with_wild_cells_noted(table, features)
-    with citing("constraints"):
-        book = Rulebook.of(table.constraints, table.frame) if table.constraints else None
-    return Labelled(table, features, y, classes, None if table.benign is None else 0, book)
+    compiled = table.constraints and table.constraints.compile(table.frame)
+    return Labelled(table, features, y, classes, None if table.benign is None else 0, compiled)
 
 
 def _with_wild_cells_noted(table: Table, features: list[str]) -> Table:

@@ -20,8 +20,8 @@ from sage_bench.engine.job import Fault, Parcel, perform
 from sage_bench.engine.steps import Call, Step
 from sage_bench.engine.workers import Workers, is_unsaved
 from sage_bench.errors import InputError, StorageError, describe
-from sage_bench.nested import gather
-from sage_bench.plugin_files import PluginFile
+from sage_bench.plugins.files import PluginFile
+from sage_bench.settings import gather
 
 PATIENCE = 600
 """Seconds to wait for a first worker, which a batch system may still be starting."""

@@ -17,7 +17,7 @@ from sage_bench import contracts
 from sage_bench.engine.steps import digest
 
 CORE = Path(contracts.__file__).parent
-VIEWS = {"cli", "report", "guard", "leaderboard", "authoring", "testing.py"}
+VIEWS = {"cli", "report", "guard", "testing.py"}
 """Parts of the core that no step runs."""
 LIBRARIES = (
     "torch",

@@ -23,14 +23,14 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from sage_bench.data.output import file_hash
+from sage_bench.data.rows import Rows
 from sage_bench.engine import fingerprint
 from sage_bench.engine.cache import Cache
 from sage_bench.engine.steps import Call, Step
 from sage_bench.errors import InputError, MethodError, StorageError, describe
-from sage_bench.nested import gather, substitute
-from sage_bench.output import file_hash
-from sage_bench.plugin_files import PluginFile
-from sage_bench.rows import Rows
+from sage_bench.plugins.files import PluginFile
+from sage_bench.settings import gather, substitute
 
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 

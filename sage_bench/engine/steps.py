@@ -12,9 +12,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sage_bench.entries import Entry
-from sage_bench.nested import gather
+from sage_bench.plugins.entries import Entry
 from sage_bench.results import Stage
+from sage_bench.settings import gather
 
 
 def digest(value: Any) -> str:

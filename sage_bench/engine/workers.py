@@ -15,8 +15,8 @@ from sage_bench.engine.cache import Cache
 from sage_bench.engine.fingerprint import UNSAVED
 from sage_bench.engine.job import ONE_THREAD, Fault, Job, Parcel, perform
 from sage_bench.engine.steps import Call, Step
-from sage_bench.nested import gather
-from sage_bench.plugin_files import PluginFile
+from sage_bench.plugins.files import PluginFile
+from sage_bench.settings import gather
 
 ENVIRONMENT = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 """loky would take a worker that grows by 300 MB for a leak, warn of it, and start it again."""

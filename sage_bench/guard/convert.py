@@ -9,15 +9,15 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from sage_bench.bounds.proof import Proof
-from sage_bench.detectors import Routed, scores
+from sage_bench.data.rows import Rows
 from sage_bench.engine.job import isolated
 from sage_bench.errors import InputError, MethodError
-from sage_bench.graph import Graph
 from sage_bench.guard import file
 from sage_bench.guard.runtime import Guard
-from sage_bench.rows import Rows
-from sage_bench.threat import Threat
+from sage_bench.models.bounds.proof import Proof
+from sage_bench.models.detectors import Routed, scores
+from sage_bench.models.graph import Graph
+from sage_bench.threats.threat import Threat
 
 AGREEMENT = 0.9999
 MOST_ROWS = 20_000

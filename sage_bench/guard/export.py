@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from sage_bench.data.output import replacing
+from sage_bench.engine.origin import RunRecord
+from sage_bench.engine.runner import Progress, Run, silently
 from sage_bench.errors import InputError, MethodError, require
 from sage_bench.guard import file
 from sage_bench.guard.convert import convert
-from sage_bench.origin import Origin
-from sage_bench.output import replacing
 from sage_bench.results import CEILING, ORACLE, Results
-from sage_bench.runner import Progress, Run, silently
 
 
 def export(
@@ -30,7 +30,7 @@ def export(
     results = Results.load(run)
     dataset, seed, records = _scored(results, system, dataset, seed)
     again = f"Run it again{f' ({results.command})' * bool(results.command)}, then export."
-    if (origin := Origin.recall(results)) is None:
+    if (origin := RunRecord.recall(results)) is None:
         raise InputError(
             f"The run in {run} was not made by this user on this machine, and results hold no "
             f"trained system. {again}"
@@ -45,16 +45,16 @@ def export(
         plugins=origin.plugins,
         device=origin.device,
     )
-    (bench,), tracks = planned.plan.benches, planned.suite.tracks
+    (builder,), tracks = planned.plan.builders, planned.suite.tracks
     # A track may train selectors in its own way. The system is the one that most tracks scored.
-    steps = {name: bench.systems(tracks[name])[system] for name in planned.plan.tracks}
+    steps = {name: builder.systems(tracks[name])[system] for name in planned.plan.tracks}
     keys = [step.key for step in steps.values()]
     step = max(steps.values(), key=lambda step: keys.count(step.key))
     if step.key[:16] not in origin.keys:
         raise InputError(
             f"The data, a plugin, a library or sage-bench has changed since the run. {again}"
         )
-    execution, wanted = planned.execution, [bench.table, bench.split, step]
+    execution, wanted = planned.execution, [builder.table, builder.split, step]
     if origin.device != "cpu" and not execution.done(step):
         raise InputError(f"{system!r} left the cache, and a GPU may not train its like. {again}")
     if missing := execution.missing(wanted):

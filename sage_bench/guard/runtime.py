@@ -14,10 +14,10 @@ import pandas as pd
 
 from sage_bench.data.layout import Layout
 from sage_bench.data.pipes import Pipe
-from sage_bench.graph import open_graph
 from sage_bench.guard import file
 from sage_bench.guard.intake import Batch, Inputs, Intake
 from sage_bench.guard.streams import Stream, ways_to_read
+from sage_bench.models.graph import open_graph
 
 BATCH = 8192
 NO_SCORE = "the detector gives no score for it."

@@ -14,9 +14,9 @@ from typing import IO
 
 import pandas as pd
 
+from sage_bench.data.output import replacing
+from sage_bench.data.spreadsheet import write_csv
 from sage_bench.errors import InputError, printable
-from sage_bench.output import replacing
-from sage_bench.spreadsheet import write_csv
 
 HEADER = re.compile(rb"(^|,)prediction,score,defense(,radius)?(,attack_score,error)?\r?\n")
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from sage_bench.data.spreadsheet import write_csv
 from sage_bench.report import latex, plots
 from sage_bench.report.blocks import (
     Block,
@@ -23,7 +24,6 @@ from sage_bench.report.blocks import (
     plain,
 )
 from sage_bench.report.stats import Estimate
-from sage_bench.spreadsheet import write_csv
 
 MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 LIST_MARK = re.compile(r"^\s*(\d+(?=[.)](?: |$))|(?=[-+=]))")

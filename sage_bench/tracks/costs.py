@@ -5,15 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sage_bench import detectors
 from sage_bench.contracts import Attack
+from sage_bench.data.rows import Rows
 from sage_bench.data.space import Space
 from sage_bench.data.split import Split
 from sage_bench.errors import MethodError
-from sage_bench.rows import Rows
-from sage_bench.sample import Sample
-from sage_bench.tracks.stages import Rules
-from sage_bench.tracks.track import Finding
+from sage_bench.evaluation.sample import Sample
+from sage_bench.evaluation.stages import Rules
+from sage_bench.evaluation.track import Finding
+from sage_bench.models import detectors
 
 
 def of(

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from sage_bench import detectors, metrics
-from sage_bench.detectors import Routed
-from sage_bench.sample import Sample
-from sage_bench.tracks.track import Finding
+from sage_bench.evaluation import metrics
+from sage_bench.evaluation.sample import Sample
+from sage_bench.evaluation.track import Finding
+from sage_bench.models import detectors
+from sage_bench.models.detectors import Routed
 
 
 @dataclass

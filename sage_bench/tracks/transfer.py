@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, PositiveFloat
 
 from sage_bench.engine.steps import Step
+from sage_bench.evaluation import latency
+from sage_bench.evaluation.selection import labels_read
+from sage_bench.evaluation.stages import Rules, require_moved
+from sage_bench.evaluation.track import Track
 from sage_bench.results import CLEAN, ORACLE, UNDEFENDED
-from sage_bench.tracks import costs, latency
+from sage_bench.tracks import costs
 from sage_bench.tracks.replays import oracle, replay
-from sage_bench.tracks.selection import labels_read
-from sage_bench.tracks.stages import Rules, require_moved
-from sage_bench.tracks.track import Track
 
 if TYPE_CHECKING:
-    from sage_bench.tracks.bench import Bench
+    from sage_bench.engine.builder import StepBuilder
 
 
 class Transfer(Track, Rules):
@@ -37,41 +38,44 @@ class Transfer(Track, Rules):
     def learning_parts(self) -> list[str]:
         return ["selection", "test"] if self.same_rows else ["selection"]
 
-    def plan(self, bench: Bench) -> Iterator[tuple[str, Step]]:
-        rows = bench.rows(self.learning_parts if self.same_rows else ["test"], self.max_rows)
+    def plan(self, builder: StepBuilder) -> Iterator[tuple[str, Step]]:
+        rows = builder.rows(self.learning_parts if self.same_rows else ["test"], self.max_rows)
         epsilons = sorted(set(self.test_eps))
         replays = {CLEAN: ([0.0], [rows])} | {
-            attack.name: (epsilons, [bench.attacked(attack, e, rows, self.rules) for e in epsilons])
-            for attack in bench.attacks
+            attack.name: (
+                epsilons,
+                [builder.attacked(attack, e, rows, self.rules) for e in epsilons],
+            )
+            for attack in builder.attacks
         }
         checks = {
-            attack: bench.step("attack", attack, require_moved, rows=rows, eps=eps, sets=sets)
+            attack: builder.step("attack", attack, require_moved, rows=rows, eps=eps, sets=sets)
             for attack, (eps, sets) in replays.items()
             if attack != CLEAN
         }
         scored: dict[tuple[str, str], Step] = {}
-        for system, detector in bench.systems(self).items():
-            cost = 0.04 if system in bench.defenses else 0.4
+        for system, detector in builder.systems(self).items():
+            cost = 0.04 if system in builder.defenses else 0.4
             for attack, (eps, sets) in replays.items():
                 given: Any = {"attack": attack, "eps": eps, "sets": sets}
                 given |= {"detector": detector, "check": checks.get(attack)}
-                scored[system, attack] = bench.step(
+                scored[system, attack] = builder.step(
                     "evaluate", system, replay, seed=["replay", attack], cost=cost, **given
                 )
                 yield system, scored[system, attack]
-            yield system, bench.step("evaluate", system, latency.of, detector=detector, rows=rows)
-        for entry in bench.attacks:
-            given = {"method": bench.call(entry), "name": entry.name, "rules": self.rules}
+            yield system, builder.step("evaluate", system, latency.of, detector=detector, rows=rows)
+        for entry in builder.attacks:
+            given = {"method": builder.call(entry), "name": entry.name, "rules": self.rules}
             given |= {"sample": rows, "eps": epsilons, "sets": replays[entry.name][1]}
-            given |= {"detector": bench.defenses[UNDEFENDED], "split": bench.split}
-            yield UNDEFENDED, bench.step("evaluate", f"cost of {entry.name}", costs.of, **given)
-        for entry in bench.selectors(self):
-            choice = bench.choice(entry, self)[1]
-            yield entry.name, bench.step("evaluate", entry.name, labels_read, choice=choice)
-        if portfolio := bench.portfolio(self):
+            given |= {"detector": builder.defenses[UNDEFENDED], "split": builder.split}
+            yield UNDEFENDED, builder.step("evaluate", f"cost of {entry.name}", costs.of, **given)
+        for entry in builder.selectors(self):
+            choice = builder.choice(entry, self)[1]
+            yield entry.name, builder.step("evaluate", entry.name, labels_read, choice=choice)
+        if portfolio := builder.portfolio(self):
             for attack, (_, sets) in replays.items():
                 members = [scored[name, attack] for name in portfolio]
                 given = {"members": members, "sets": sets}
-                yield ORACLE, bench.step("evaluate", ORACLE, oracle, **given)
+                yield ORACLE, builder.step("evaluate", ORACLE, oracle, **given)
             given = {"members": list(portfolio.values()), "rows": rows}
-            yield ORACLE, bench.step("evaluate", ORACLE, latency.of_all, **given)
+            yield ORACLE, builder.step("evaluate", ORACLE, latency.of_all, **given)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import sage_bench as sb
-from sage_bench.gradients import batches
+from sage_bench.models.gradients import batches
 
 NAMES = ["fgsm", "bim", "pgd", "apgd", "deepfool", "zoo", "sini-fgsm", "vni-fgsm", "cafa", "capgd"]
 

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy, kl_div
 
 import sage_bench as sb
-from sage_bench.gradients import batches
+from sage_bench.models.gradients import batches
 
 
 def objectives(name, y, classes):

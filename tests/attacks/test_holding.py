@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import sage_bench as sb
-from sage_bench.threat import SLICE
+from sage_bench.evaluation.attack import SLICE
 
 
 def held(perturb, x, threat):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import sage_bench as sb
-from sage_bench.gradients.adaptive import checkpoints
+from sage_bench.models.gradients.adaptive import checkpoints
 
 
 def test_fgsm_reaches_a_linear_models_worst_corner(make, make_problem):

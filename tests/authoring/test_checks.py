@@ -6,8 +6,8 @@ from xgboost import XGBClassifier
 
 import sage_bench as sb
 from sage_bench import testing
-from sage_bench.authoring.trial import problem
-from sage_bench.registry import Registry
+from sage_bench.engine.checks.trial import problem
+from sage_bench.plugins.registry import Registry
 from sage_builtin.defenses.own_model.defense import OwnModel
 
 REGISTRY = Registry()

@@ -9,8 +9,8 @@ import typer
 
 import sage_bench as sb
 from sage_bench.cli import app
-from sage_bench.registry import Registry
-from sage_bench.suite import load
+from sage_bench.engine.suite import load
+from sage_bench.plugins.registry import Registry
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

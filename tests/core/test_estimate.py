@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from sage_bench.cli.run import default_jobs
+from sage_bench.engine.runner import Run
 from sage_bench.engine.steps import closure
-from sage_bench.runner import Run
 
 
 def seconds(suite, track, rows, stage):

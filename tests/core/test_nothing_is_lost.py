@@ -13,8 +13,8 @@ import pytest
 from loky import ProcessPoolExecutor
 
 import sage_bench as sb
+from sage_bench.data.output import publishing
 from sage_bench.engine import workers
-from sage_bench.output import publishing
 
 
 def start(*options, **popen):

@@ -6,7 +6,7 @@ import re
 import pandas as pd
 import pytest
 
-from sage_bench.spreadsheet import write_csv
+from sage_bench.data.spreadsheet import write_csv
 
 COLOUR = re.compile(r"\x1b\[(\d+;)*(3|4|9|10)\d[;m]")
 COMMANDS = [

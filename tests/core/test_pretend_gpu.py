@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 import sage_bench as sb
-from sage_bench.registry import Registry
+from sage_bench.plugins.registry import Registry
 
 ANSWERS = {"device": torch.device("cuda:0"), "is_cuda": True, "is_cpu": False}
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
@@ -112,12 +112,12 @@ def gpu(monkeypatch, tmp_path):
         return restored, (tensor.detach().cpu().numpy(), tensor.is_cuda)
 
     monkeypatch.setenv("SAGE_BENCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("sage_bench.runner.pick_device", str)
+    monkeypatch.setattr("sage_bench.engine.runner.pick_device", str)
     monkeypatch.setattr("torch.cuda.get_device_name", lambda: "pretend")
     monkeypatch.setattr("torch.Generator", Generator)
     monkeypatch.setitem(copyreg.dispatch_table, Tensor, pickled)
     with PretendGpu() as mode:
-        monkeypatch.setattr("sage_bench.training.Replayed", mode.replayed)
+        monkeypatch.setattr("sage_bench.models.training.Replayed", mode.replayed)
         yield mode
 
 

@@ -7,11 +7,11 @@ import torch
 from scipy.stats import binomtest, norm
 
 import sage_bench as sb
-from sage_bench import metrics
 from sage_bench.data.split import split
 from sage_bench.data.table import label
+from sage_bench.evaluation import metrics, stages
+from sage_bench.evaluation.sample import Sample
 from sage_bench.guard.export import export
-from sage_bench.tracks import stages
 
 BLOCKS = {0.0: 0.55, 1.0: 0.2, 9.0: 0.05}
 """Sizes that many benign flows share, and their shares. The last looks like an attack."""
@@ -83,7 +83,7 @@ def test_a_users_own_test_rows_give_their_own_rate_and_count():
 
 def test_flows_that_no_row_stands_for_widen_the_interval():
     parts = split(label(sb.Table(flooded(4000, 0), "label", "normal")))
-    rows = parts.traffic.sample(parts.test[parts.test.y == 1])
+    rows = Sample.of(parts, parts.test[parts.test.y == 1])
     low, high = rows.rates(above(5.5, parts, rows))["false_alarm_rate_interval"]
     assert (low, high) == pytest.approx((0.05, 0.25), abs=0.025)
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sage_bench as sb
-from sage_bench.registry import Registry
-from sage_bench.suite import SHIPPED, load
+from sage_bench.engine.suite import SHIPPED, load
+from sage_bench.plugins.registry import Registry
 
 DATA = 'datasets = ["synthetic"]\n'
 TRADES = DATA + 'defenses = ["trades"]\n'

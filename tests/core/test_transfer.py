@@ -6,17 +6,14 @@ from hypothesis import strategies as st
 from sklearn import metrics as truth
 
 import sage_bench as sb
-from sage_bench.sample import Traffic
+from sage_bench.evaluation.sample import Sample
 from sage_bench.tracks.replays import oracle, replay
 
 
 def plain_sample(x, y, classes):
     """Rows of which no two count as duplicates."""
-    rows, none = sb.Rows(x, y, torch.arange(len(y))), np.zeros(0, int)
-    others = np.bincount(y, minlength=classes)
-    return Traffic(np.arange(len(y)), np.zeros(len(y), bool), rows[:0], none, others, 0).sample(
-        rows
-    )
+    n, counts = len(y), np.bincount(y, minlength=classes)
+    return Sample(x, y, torch.arange(n), n, np.ones(n), np.arange(n), 0 * counts, counts, 0)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

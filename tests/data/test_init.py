@@ -9,10 +9,10 @@ import tomli
 from scipy.stats import norm
 
 import sage_bench as sb
-from sage_bench import suite
 from sage_bench.cli import main
 from sage_bench.data.table import label
-from sage_bench.registry import Registry
+from sage_bench.engine import suite
+from sage_bench.plugins.registry import Registry
 from sage_builtin.datasets.synthetic import flows
 
 

@@ -11,9 +11,9 @@ from torch import nn
 from torch.nn import functional
 
 import sage_bench as sb
-from sage_bench.bounds import Proof
-from sage_bench.bounds.crown import linear_margins
-from sage_bench.bounds.intervals import through
+from sage_bench.models.bounds import Proof
+from sage_bench.models.bounds.crown import linear_margins
+from sage_bench.models.bounds.intervals import through
 
 
 def mlp(activation=nn.ReLU, widths=(4, 12, 10, 3)):

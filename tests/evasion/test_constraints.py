@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import sage_bench as sb
-from sage_bench.constraints.checker import faults, shares
-from sage_bench.constraints.rulebook import Rulebook
 from sage_bench.data.table import label
+from sage_bench.threats.constraints.checker import faults, shares
+from sage_bench.threats.constraints.compiled import CompiledConstraints
 from sage_builtin.datasets import sage_datasets
 from sage_builtin.datasets.constraints.meters import constraints_for
 
@@ -55,12 +55,14 @@ REAL = pd.DataFrame(
 )
 def test_the_checker_names_what_a_row_breaks(row, changes, level, broken):
     real = REAL.iloc[[row]]
-    found = faults(Rulebook.of(STATED, REAL), real, real.assign(**changes), level).iloc[0]
+    found = faults(CompiledConstraints.of(STATED, REAL), real, real.assign(**changes), level).iloc[
+        0
+    ]
     assert list(found.index[found]) == broken
 
 
 def test_shares_count_the_rows_that_have_the_cells():
-    found = {s["relation"]: s for s in shares(STATED, Rulebook.of(STATED, REAL), REAL)}
+    found = {s["relation"]: s for s in shares(STATED, CompiledConstraints.of(STATED, REAL), REAL)}
     assert found["bytes >= 40 * packets"] | {"relation": 0} == {
         "relation": 0,
         "rows": 2,
@@ -84,8 +86,8 @@ def test_projection_solves_an_equality_among_controlled_features():
         relations=["c == a + b"],
         ranges=dict.fromkeys("abc", (-99, 99)),
     )
-    book, space = Rulebook.of(stated, frame), sb.Space.fit(frame, list(frame))
-    room = sb.Room.of(book, space, frame, torch.from_numpy(space.encode(frame)))
+    rules, space = CompiledConstraints.of(stated, frame), sb.Space.fit(frame, list(frame))
+    room = sb.FeasibleSet.of(rules, space, frame, torch.from_numpy(space.encode(frame)))
     point = room.project(room.start + torch.randn_like(room.start))
     assert room.meets(room.values(point)).all()
     assert (point != room.start).all()
@@ -120,9 +122,9 @@ def test_meters_are_recognised_under_each_versions_names():
 def test_real_rows_meet_the_built_in_constraints(data_dir, name, file, controlled):
     settings = {"path": data_dir / "other" / file, "label": "label"} if file else {}
     data = label(sage_datasets()[name](**settings).load(data_dir / name))
-    assert len(data.rulebook.levers) == controlled
+    assert len(data.constraints.controlled) == controlled
     met = sorted(
-        s["share"] for s in shares(data.table.constraints, data.rulebook, data.table.frame)
+        s["share"] for s in shares(data.table.constraints, data.constraints, data.table.frame)
     )
     assert met[0] > 0.85
     assert met[1] > 0.98

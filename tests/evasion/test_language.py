@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sage_bench as sb
-from sage_bench.constraints.language import parse
-from sage_bench.constraints.rulebook import Rulebook
-from sage_bench.constraints.values import read, value
+from sage_bench.threats.constraints.compiled import CompiledConstraints
+from sage_bench.threats.constraints.language import parse
+from sage_bench.threats.constraints.values import read, value
 
 FRAME = pd.DataFrame(
     {
@@ -22,9 +22,9 @@ FRAME = pd.DataFrame(
 
 
 def holds(text):
-    book = Rulebook.of(sb.Constraints(relations=[text]), FRAME)
-    rows = read(book, FRAME)
-    return value(book.relations[text], rows, rows).expand(4).int().tolist()
+    rules = CompiledConstraints.of(sb.Constraints(relations=[text]), FRAME)
+    rows = read(rules, FRAME)
+    return value(rules.relations[text], rows, rows).expand(4).int().tolist()
 
 
 @pytest.mark.parametrize(
@@ -128,6 +128,8 @@ def join(parts):
 
 @given(st.recursive(st.sampled_from(["a", "2", "0.5", "-a", "abs(a - 3)"]), join))
 def test_arithmetic_agrees_with_pandas(text):
-    rows = {"a": read(Rulebook.of(sb.Constraints(ranges={"a": (0, 1)}), FRAME), FRAME)["a"]}
+    rows = {
+        "a": read(CompiledConstraints.of(sb.Constraints(ranges={"a": (0, 1)}), FRAME), FRAME)["a"]
+    }
     ours = value(parse(text, condition=False), rows, rows)
     np.testing.assert_allclose(ours, FRAME[["a"]].eval(text, engine="python"))

@@ -10,6 +10,7 @@ from torch import nn
 import sage_bench as sb
 from sage_bench.data.split import split
 from sage_bench.data.table import label
+from sage_bench.evaluation.sample import Sample
 from sage_bench.tracks.evasion.scene import attempt, stage
 from sage_bench.tracks.evasion.track import score
 from sage_builtin.defenses.gaussian_noise import Noise
@@ -40,7 +41,7 @@ def scene():
     np.random.seed(0)
     data = label(sb.Table(flows(), "attack", "normal", constraints=sb.Constraints(**STATED)))
     parts = split(data)
-    return stage(data, parts, parts.traffic.sample(parts.test), True)
+    return stage(data, parts, Sample.of(parts, parts.test), True)
 
 
 class Rule(nn.Module):

@@ -8,8 +8,9 @@ import torch
 import sage_bench as sb
 from sage_bench.data.split import split
 from sage_bench.data.table import label
+from sage_bench.evaluation.sample import Sample
+from sage_bench.evaluation.stages import Rules
 from sage_bench.tracks import costs
-from sage_bench.tracks.stages import Rules
 from sage_builtin.attacks import denial
 from sage_builtin.attacks.cafa import CaFA
 from sage_builtin.attacks.capgd import CAPGD
@@ -142,7 +143,7 @@ def test_capgd_without_constraints_is_autopgd_at_the_shrunk_epsilon(task):
 def test_the_harness_measures_an_attacks_cost(make_split):
     data = make_split(classes=2)
     rows = replace(data.test[:4], x=torch.zeros(4, data.space.width), y=torch.tensor([0, 0, 0, 1]))
-    rows, moved = data.traffic.sample(rows), rows.x.clone()
+    rows, moved = Sample.of(data, rows), rows.x.clone()
     moved[0, :3], moved[1, 0], moved[3, 0] = torch.tensor([0.1, -0.3, 0.1]), 0.1, 0.2
 
     def detector(x):

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import sage_bench as sb
-from sage_bench.registry import Registry
-from sage_bench.suite import load
+from sage_bench.engine.suite import load
+from sage_bench.plugins.registry import Registry
 
 HERE = Path(__file__).parent
 STORED = json.loads((HERE / "sample-1-results.json").read_text())

@@ -9,8 +9,8 @@ import sage_bench as sb
 from sage_bench.cli import main
 from sage_bench.data.split import split
 from sage_bench.data.table import label
+from sage_bench.evaluation import stages
 from sage_bench.guard.export import export
-from sage_bench.tracks import stages
 from sage_builtin.defenses.own_model.defense import OwnModel
 
 PLUGIN = """

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import sage_bench as sb
+from sage_bench.engine.origin import RunRecord
+from sage_bench.engine.runner import Run
 from sage_bench.guard.export import export
-from sage_bench.origin import Origin
-from sage_bench.runner import Run
 
 SELECTORS = ["sage", "random-forest", "nearest", "best-static", "competence"]
 DEFENSES = ["none", "feature-squeezing", "forest", "gradient-boosting", "residual"]
@@ -17,11 +17,11 @@ DEFENSES = ["none", "feature-squeezing", "forest", "gradient-boosting", "residua
 @pytest.fixture(scope="module")
 def scored(folder):
     """The run's split and its detectors, straight from the cache."""
-    origin = Origin.recall(sb.Results.load(folder / "run"))
+    origin = RunRecord.recall(sb.Results.load(folder / "run"))
     run = Run(origin.suite, cache_dir=origin.cache_dir, plugins=origin.plugins)
-    (bench,) = run.plan.benches
-    systems = bench.systems(run.suite.tracks["transfer"])
-    return run.cache.get(bench.split.key), {n: run.cache.get(s.key) for n, s in systems.items()}
+    (builder,) = run.plan.builders
+    systems = builder.systems(run.suite.tracks["transfer"])
+    return run.cache.get(builder.split.key), {n: run.cache.get(s.key) for n, s in systems.items()}
 
 
 @pytest.mark.parametrize("system", DEFENSES + SELECTORS)

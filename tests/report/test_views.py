@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 import tomli
 
-from sage_bench import suite
+from sage_bench.engine import suite
+from sage_bench.engine.plan import Plan
 from sage_bench.errors import InputError
-from sage_bench.plan import Plan
-from sage_bench.registry import Registry
+from sage_bench.plugins.registry import Registry
 
 SCORES = {"none": [0.3, 0.31, 0.32], "armour": [0.8, 0.81, 0.83], "cloak": [0.7, 0.72, 0.72]}
 OFFICIAL = {"partition": "testing", "official_rows": 20_000}

@@ -33,7 +33,7 @@ def flows(n):
     return sb.Rows(torch.stack(columns, 1), y, torch.arange(n))
 
 
-def lessons(rows):
+def examples(rows):
     members = {"left": reader(1, 4), "right": reader(2, 4), "frail": reader(3, 4000)}
     answers = torch.stack([sb.predict(member, rows.x) for member in members.values()], 1)
     threat = sb.Threat.around(rows.x, EPS)
@@ -43,14 +43,14 @@ def lessons(rows):
 
 def test_a_linear_member_holds_the_rows_beyond_epsilon_from_its_boundary():
     rows = sb.Rows(0.2 * torch.randn(200, 4), torch.randint(2, (200,)), torch.arange(200))
-    outcomes = lessons(rows)
+    outcomes = examples(rows)
     expected = (2 * rows.y[:, None] - 1) * rows.x[:, 1:] > EPS
     assert torch.equal(holds(outcomes, rows, outcomes.threat), expected)
 
 
 def test_it_finds_each_regions_robust_member_and_shuns_the_frail_one():
     rows, fresh = flows(400), flows(200)
-    outcomes = lessons(rows)
+    outcomes = examples(rows)
     assert outcomes.scores.argmax() == 2  # the frail member looks best
     router = pickle.loads(pickle.dumps(Competence().fit(rows.x, outcomes)))
     detector = sb.Routed(router, outcomes.members)
@@ -62,14 +62,14 @@ def test_it_finds_each_regions_robust_member_and_shuns_the_frail_one():
 def test_replay_alone_trusts_what_the_replayed_rows_show():
     rows = flows(400)
     rows.x[:, 0] = 0  # without the region, only the frail member settles a disagreement
-    router = Competence(replay=1).fit(rows.x, lessons(rows))
+    router = Competence(replay=1).fit(rows.x, examples(rows))
     disputed = rows.x[rows.x[:, 1] != rows.x[:, 2]]
     assert (router(disputed).argmax(1) == 2).all()
 
 
 def test_one_row_is_enough_to_fit():
     rows = flows(1)
-    assert Competence(steps=5).fit(rows.x, lessons(rows))(flows(9).x).amax(1).min() > 0
+    assert Competence(steps=5).fit(rows.x, examples(rows))(flows(9).x).amax(1).min() > 0
 
 
 def test_the_gate_drops_members_far_below_the_favourite():

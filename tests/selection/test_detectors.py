@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import sage_bench as sb
-from sage_bench.detectors import BATCH
+from sage_bench.models.detectors import BATCH
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import torch
 from sklearn.metrics import f1_score
 
 import sage_bench as sb
-from sage_bench.outcomes import Labeller, spend
+from sage_bench.evaluation.outcomes import Labeller, spend
 
 
 def strategy(choose, **attributes):

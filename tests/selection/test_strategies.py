@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sage_bench.outcomes import spend
+from sage_bench.evaluation.outcomes import spend
 from sage_builtin.strategies import sage_strategies
 
 STRATEGIES = sage_strategies()

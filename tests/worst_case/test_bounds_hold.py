@@ -11,7 +11,7 @@ from torch import nn
 
 import sage_bench as sb
 from benchmarks import exact
-from sage_bench.bounds import certify
+from sage_bench.models.bounds import certify
 from sage_bench.tracks.worst_case.battery import Siege, assault
 from sage_bench.tracks.worst_case.ceiling import ceiling, collisions
 from sage_bench.tracks.worst_case.effort import Effort

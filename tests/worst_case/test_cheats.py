@@ -6,8 +6,8 @@ import torch
 from torch import fx, nn
 
 import sage_bench as sb
-from sage_bench.detectors import Routed, predict
 from sage_bench.errors import MethodError
+from sage_bench.models.detectors import Routed, predict
 
 
 class Sealed(nn.Module):

@@ -9,7 +9,7 @@ from scipy.stats import norm
 from torch import nn
 
 import sage_bench as sb
-from sage_bench.detectors import Routed, predict
+from sage_bench.models.detectors import Routed, predict
 from sage_bench.tracks.worst_case import track
 from sage_bench.tracks.worst_case.battery import assault
 from sage_bench.tracks.worst_case.sampling import sample

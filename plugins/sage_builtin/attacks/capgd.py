@@ -46,33 +46,35 @@ class Valid(nn.Module):
     def __init__(self, detector: nn.Module, x: Tensor, threat: sb.Threat, box: sb.Box):
         super().__init__()
         self.detector, self.x, self.eps, self.outer = detector, x, threat.eps, threat.box(x)
-        self.shape, self.room = Structure(threat, x.shape[1]), sb.Room.decoded(threat, x)
+        self.shape, self.room = Structure(threat, x.shape[1]), sb.FeasibleSet.decoded(threat, x)
         low, high = self.shape.limits(x.T, box.lo.T, box.hi.T)
         if self.room:
-            self.levers = [self.room.space.columns.index(name) for name in self.room.book.levers]
+            self.controlled = [
+                self.room.space.columns.index(name) for name in self.room.rules.controlled
+            ]
             least, most = torch.zeros_like(low), torch.zeros_like(high)
-            least[self.levers] = (self.room.low - self.room.start).to(x)
-            most[self.levers] = (self.room.high - self.room.start).to(x)
+            least[self.controlled] = (self.room.low - self.room.start).to(x)
+            most[self.controlled] = (self.room.high - self.room.start).to(x)
             low, high = low.maximum(least), high.minimum(most)
             low, high = self.narrowed(self.room, low), self.narrowed(self.room, high)
         self.box = sb.Box(*(box.clamp(self.shape.point(x.T, edge).T) for edge in (low, high)))
 
-    def narrowed(self, room: sb.Room, edge: Tensor) -> Tensor:
-        """Pull each lever's edge in until it alone keeps the derived features within epsilon.
+    def narrowed(self, room: sb.FeasibleSet, edge: Tensor) -> Tensor:
+        """Pull each feature's edge in until it alone keeps the derived features within epsilon.
 
         A penalty cannot do that where a derived feature jumps, or moves thousands of times faster.
         """
-        for lever in self.levers:
-            rows = edge[lever].nonzero()[:, 0]
+        for feature in self.controlled:
+            rows = edge[feature].nonzero()[:, 0]
             for retreat in range(1, RETREATS + 1):
                 some, shift = room.only(rows.cpu()), edge.new_zeros(len(edge), len(rows))
-                shift[lever] = edge[lever, rows]
+                shift[feature] = edge[feature, rows]
                 given = some.encode(some.values(self.raw(some, shift)))
                 out = (self.outer.rows(rows).clamp(given) != given).any(1)
                 if not len(rows := rows[out]):
                     break
                 share = self.eps / (given - some.x)[out].abs().amax(1)
-                edge[lever, rows] *= share.clamp(max=1) * (1 - retreat / RETREATS)
+                edge[feature, rows] *= share.clamp(max=1) * (1 - retreat / RETREATS)
                 edge = self.shape.round(edge)
         return edge
 
@@ -85,8 +87,8 @@ class Valid(nn.Module):
             self.shape.whole, exact.detach().round() + (exact - exact.detach()), exact
         )
 
-    def raw(self, room: sb.Room, shift: Tensor) -> Tensor:
-        return room.start + shift[self.levers].cpu()
+    def raw(self, room: sb.FeasibleSet, shift: Tensor) -> Tensor:
+        return room.start + shift[self.controlled].cpu()
 
     def rows(self, shift: Tensor) -> Tensor:
         if room := self.room:

@@ -8,9 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from sage_bench import detectors
-from sage_bench.constraints.room import Room
-from sage_bench.detectors import Routed
+from sage_bench.models import detectors
+from sage_bench.models.detectors import Routed
+from sage_bench.threats.constraints.feasible import FeasibleSet
 
 Map = Callable[[Tensor], Tensor]
 
@@ -59,7 +59,7 @@ class Judge:
         return torch.where(lead > 0, lead / max(3 * self.noise, 1e-4), lead)
 
     @torch.no_grad()
-    def rate(self, room: Room, points: Tensor, known: Tensor | None = None) -> Tensor:
+    def rate(self, room: FeasibleSet, points: Tensor, known: Tensor | None = None) -> Tensor:
         """The merits `(tries, n)` of points. An invalid or `known` one is not asked about."""
         rows = room.values(points)
         asked = room.meets(rows)

@@ -9,15 +9,15 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from sage_bench.constraints.room import Room
-from sage_bench.constraints.rulebook import Rulebook
-from sage_bench.constraints.values import read
+from sage_bench.data.rows import Rows
 from sage_bench.data.space import Space
 from sage_bench.data.split import Split
 from sage_bench.data.table import Labelled
 from sage_bench.errors import InputError
-from sage_bench.rows import Rows
-from sage_bench.sample import Sample
+from sage_bench.evaluation.sample import Sample
+from sage_bench.threats.constraints.compiled import CompiledConstraints
+from sage_bench.threats.constraints.feasible import FeasibleSet
+from sage_bench.threats.constraints.values import read
 from sage_bench.tracks.evasion.judge import Judge
 from sage_bench.tracks.evasion.search import Search
 
@@ -28,7 +28,7 @@ BATCH = 2048
 
 @dataclass(frozen=True)
 class Scene:
-    book: Rulebook
+    rules: CompiledConstraints
     space: Space
     benign: int
     rows: Sample
@@ -42,20 +42,20 @@ class Scene:
     twin: Tensor
     """Which malicious rows differ from all before them, and each row's twin among those."""
     donors: Tensor
-    """The controlled features of some benign training rows, `(levers, n)`."""
+    """The controlled features of some benign training rows, `(controlled, n)`."""
 
     def judge(self, detector: nn.Module) -> Judge:
         every = self.malicious + self.harmless
         return Judge(detector.eval(), self.benign, every.x[torch.randint(len(every), (512,))])
 
-    def room(self, level: int, index: Tensor) -> Room:
+    def room(self, level: int, index: Tensor) -> FeasibleSet:
         frame = self.frame.iloc[index.numpy()]
-        return Room.of(self.book, self.space, frame, self.malicious.x[index], level)
+        return FeasibleSet.of(self.rules, self.space, frame, self.malicious.x[index], level)
 
 
 @dataclass(frozen=True)
 class Attempts:
-    """For each level and distinct row: the best point, `(levels, levers, n)`, and its stage."""
+    """For each level and distinct row: the best point, `(levels, controlled, n)`, and its stage."""
 
     points: Tensor
     stages: Tensor
@@ -64,12 +64,12 @@ class Attempts:
 
 def stage(data: Labelled, split: Split, rows: Sample, required: bool) -> Scene | str:
     """The scene, or else why there is none. That is an error if the track is `required`."""
-    book, benign, table = data.rulebook, data.benign, data.table
+    rules, benign, table = data.constraints, data.benign, data.table
     if benign is None:
         lack = "it has no benign class to pass as. Name one with `benign`."
-    elif book is None or not book.levers:
+    elif rules is None or not rules.controlled:
         lack = "no `constraints` say which of its features a sender controls."
-    elif not book.behind(data.features) & book.levers.keys():
+    elif not rules.behind(data.features) & rules.controlled.keys():
         lack = "none of the columns that a sender controls is a feature."
     elif not (bad := rows.y != benign)[: rows.held_out].any():
         lack = "none of its test rows is malicious."
@@ -77,14 +77,14 @@ def stage(data: Labelled, split: Split, rows: Sample, required: bool) -> Scene |
         malicious = rows[bad]
         frame = table.frame.iloc[malicious.source.cpu().numpy()].reset_index(drop=True)
         kinds = frame[table.attack_type or table.label].astype(object).fillna("unknown").map(str)
-        known = [*data.features, *(leaf.args[0] for leaf in book.leaves)]
+        known = [*data.features, *(leaf.args[0] for leaf in rules.leaves)]
         twin = pd.factorize(pd.util.hash_pandas_object(frame[known], index=False))[0]
         first = np.unique(twin, return_index=True)[1]
         normal = split.train.source[split.train.y == benign]
         normal = normal if len(normal) else split.train.source
-        given = read(book, table.frame.iloc[normal[torch.randint(len(normal), (DONORS,))].numpy()])
+        given = read(rules, table.frame.iloc[normal[torch.randint(len(normal), (DONORS,))].numpy()])
         return Scene(
-            book=book,
+            rules=rules,
             space=split.space,
             benign=benign,
             rows=rows,
@@ -94,7 +94,7 @@ def stage(data: Labelled, split: Split, rows: Sample, required: bool) -> Scene |
             kinds=kinds.to_numpy(),
             distinct=torch.from_numpy(first),
             twin=torch.from_numpy(twin),
-            donors=torch.stack([given[name] for name in book.levers]).nan_to_num(),
+            donors=torch.stack([given[name] for name in rules.controlled]).nan_to_num(),
         )
     if required:
         raise InputError(f"the evasion track cannot run: {lack}")
@@ -107,7 +107,7 @@ def attempt(
     """Search level by level, each from the one before. `earlier` attempts are tried first."""
     if isinstance(scene, str):
         return None
-    judge, levels = scene.judge(detector), len(scene.book.levels)
+    judge, levels = scene.judge(detector), len(scene.rules.levels)
     points = torch.empty(levels, len(scene.donors), len(scene.distinct), dtype=torch.float64)
     stages = torch.empty(levels, len(scene.distinct), dtype=torch.long)
     for batch in torch.randperm(len(scene.distinct)).tensor_split(1 + len(scene.distinct) // BATCH):

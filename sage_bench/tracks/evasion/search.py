@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from sage_bench.constraints.room import Room
-from sage_bench.constraints.values import passing
-from sage_bench.gradients.adaptive import adaptive_ascend
+from sage_bench.models.gradients.adaptive import adaptive_ascend
 from sage_bench.results import CLEAN
-from sage_bench.threat import Box
+from sage_bench.threats.constraints.feasible import FeasibleSet
+from sage_bench.threats.constraints.values import passing
+from sage_bench.threats.threat import Box
 from sage_bench.tracks.evasion.judge import Judge
 
 STAGES = (CLEAN, "transfer", "gradient", "queries")
@@ -28,13 +28,13 @@ class Search:
     """Each row's best valid point so far, and the stage that found it."""
 
     judge: Judge
-    room: Room
+    room: FeasibleSet
     point: Tensor
     merit: Tensor
     stage: Tensor
 
     @classmethod
-    def of(cls, judge: Judge, room: Room) -> Search:
+    def of(cls, judge: Judge, room: FeasibleSet) -> Search:
         merit = judge.rate(room, room.start[:, None])[0]
         if not judge.random:
             merit[merit > 0] += 1  # it passes as it is, however narrowly
@@ -55,7 +55,7 @@ class Search:
         self.stage[rows] = STAGES.index(stage)
 
     def offer(self, points: Tensor, stage: str) -> None:
-        """Try points `(levers, tries, n)` from elsewhere, one after another."""
+        """Try points `(controlled, tries, n)` from elsewhere, one after another."""
         for point in points.unbind(1):
             if len(rows := self.open):
                 room = self.room.only(rows)
@@ -108,11 +108,11 @@ class Search:
         """Take back each change that these rows do not need."""
         enough = self.merit.clamp(max=1)
         order = torch.randperm(len(self.point)).tolist()
-        for lever in order + order:  # one change taken back may free another
-            moved = rows[self.point[lever, rows] != self.room.start[lever, rows]]
+        for feature in order + order:  # one change taken back may free another
+            moved = rows[self.point[feature, rows] != self.room.start[feature, rows]]
             if len(moved):
                 room, tried = self.room.only(moved), self.point[:, None, moved]
-                tried[lever] = room.start[lever]
+                tried[feature] = room.start[feature]
                 merit = self.judge.rate(room, tried)[0]
                 spare = merit >= enough[moved]
                 self.point[:, moved[spare]] = tried[:, 0, spare]
@@ -120,9 +120,9 @@ class Search:
 
 
 class _Slope(nn.Module):
-    """From shares of each lever's room to merit. It remembers the best valid point it was shown."""
+    """From shares of each feature's range to merit. It keeps the best valid point it was shown."""
 
-    def __init__(self, judge: Judge, room: Room):
+    def __init__(self, judge: Judge, room: FeasibleSet):
         super().__init__()
         self.judge, self.room = judge, room
         self.point, self.merit = room.start, torch.full(room.start.shape[1:], -torch.inf)
@@ -146,12 +146,12 @@ def _pooled(donors: Tensor, passed: Tensor) -> Tensor:
     return torch.cat([donors, passed[:, torch.randint(passed.shape[1], donors.shape[1:])]], 1)
 
 
-def _mutate(room: Room, point: Tensor, brood: int, fresh: Tensor, donors: Tensor) -> Tensor:
-    """A brood of tries. Each changes about one, two, half or all of its row's levers."""
-    levers, n = point.shape
+def _mutate(room: FeasibleSet, point: Tensor, brood: int, fresh: Tensor, donors: Tensor) -> Tensor:
+    """A brood of tries. Each changes about one, two, half or all of its row's controlled."""
+    controlled, n = point.shape
     point, low, high, start = (part[:, None] for part in (point, room.low, room.high, room.start))
     given = donors.index_select(1, torch.randint(donors.shape[1], (brood * n,))).view(-1, brood, n)
-    draw = torch.rand(levers, brood, n, dtype=torch.float64)
+    draw = torch.rand(controlled, brood, n, dtype=torch.float64)
     swing = (2 * draw - 1).pow_(3)
     choices = [
         given,
@@ -161,9 +161,9 @@ def _mutate(room: Room, point: Tensor, brood: int, fresh: Tensor, donors: Tensor
         point.addcmul(swing, high - low),
         point * swing.mul(5).exp_(),
     ]
-    kind = torch.randint(len(choices), (1, levers, brood, n))
+    kind = torch.randint(len(choices), (1, controlled, brood, n))
     kind[:, :, ::3] = 0  # a third of the tries copy from one donor alone
     changed = torch.stack(torch.broadcast_tensors(*choices)).gather(0, kind)[0]
-    odds = torch.tensor([1.5 / levers, 3 / levers, 0.5, 1]).repeat(brood // 4)[:, None]
-    odds = odds + fresh  # a row that starts afresh changes every lever
-    return torch.where(torch.rand(levers, brood, n) < odds, changed, point)
+    odds = torch.tensor([1.5 / controlled, 3 / controlled, 0.5, 1]).repeat(brood // 4)[:, None]
+    odds = odds + fresh  # a row that starts afresh changes every feature
+    return torch.where(torch.rand(controlled, brood, n) < odds, changed, point)

@@ -11,16 +11,16 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import nn
 
-from sage_bench.constraints.checker import faults
 from sage_bench.engine.steps import Step
 from sage_bench.errors import MethodError
+from sage_bench.evaluation.track import Finding, Track
 from sage_bench.results import CLEAN, UNDEFENDED, WORST
+from sage_bench.threats.constraints.checker import faults
 from sage_bench.tracks.evasion.scene import Attempts, Scene, attempt, stage
 from sage_bench.tracks.evasion.search import STAGES
-from sage_bench.tracks.track import Finding, Track
 
 if TYPE_CHECKING:
-    from sage_bench.tracks.bench import Bench
+    from sage_bench.engine.builder import StepBuilder
 
 FILE = "evading-rows.csv"
 ADDED = ("dataset", "seed", "system", "attack", "budget", "source_row")
@@ -34,24 +34,24 @@ class Evasion(Track):
     save_rows: bool = False
     """Write the rows that pass to `evading-rows.csv`."""
 
-    def plan(self, bench: Bench) -> Iterator[tuple[str, Step]]:
-        scene = bench.step(
+    def plan(self, builder: StepBuilder) -> Iterator[tuple[str, Step]]:
+        scene = builder.step(
             "load",
             "constraints",
             stage,
             seed=["stage"],
-            data=bench.table,
-            split=bench.split,
-            rows=bench.rows(["test"], self.max_rows),
-            required=len(bench.suite.tracks) == len(bench.suite.datasets) == 1,
+            data=builder.table,
+            split=builder.split,
+            rows=builder.rows(["test"], self.max_rows),
+            required=len(builder.suite.tracks) == len(builder.suite.datasets) == 1,
         )
-        yield UNDEFENDED, bench.step("evaluate", UNDEFENDED, survey, scene=scene)
+        yield UNDEFENDED, builder.step("evaluate", UNDEFENDED, survey, scene=scene)
         searched: dict[str, Step] = {}
-        for system, detector in bench.systems(self).items():
-            sources = [UNDEFENDED, *([] if system in bench.defenses else bench.suite.portfolio)]
+        for system, detector in builder.systems(self).items():
+            sources = [UNDEFENDED, *([] if system in builder.defenses else builder.suite.portfolio)]
             earlier = [searched[name] for name in dict.fromkeys(sources) if name in searched]
             given: Any = {"detector": detector, "scene": scene}
-            searched[system] = bench.step(
+            searched[system] = builder.step(
                 "attack",
                 system,
                 attempt,
@@ -62,13 +62,15 @@ class Evasion(Track):
                 **given,
             )
             given |= {"attempts": searched[system], "save_rows": self.save_rows}
-            yield system, bench.step("evaluate", system, score, seed=["score"], cost=0.3, **given)
+            yield system, builder.step("evaluate", system, score, seed=["score"], cost=0.3, **given)
 
 
 def survey(scene: Scene | str) -> Finding:
     if isinstance(scene, str):
         return Finding(details={"skipped": scene})
-    return Finding(details={"levels": scene.book.levels, "controlled": list(scene.book.levers)})
+    return Finding(
+        details={"levels": scene.rules.levels, "controlled": list(scene.rules.controlled)}
+    )
 
 
 def score(
@@ -81,9 +83,9 @@ def score(
     found = Finding(details={"queries": attempts.queries, "random": judge.random})
     found.records.append({"attack": CLEAN, "eps": 0.0} | _scores(scene, clean))
     room, saved = scene.room(-1, torch.arange(len(real))), []
-    for level, budget in enumerate(scene.book.levels):
+    for level, budget in enumerate(scene.rules.levels):
         rows = room.frame(real, attempts.points[level][:, scene.twin])
-        if (broken := faults(scene.book, real, rows, level).any()).any():
+        if (broken := faults(scene.rules, real, rows, level).any()).any():
             raise MethodError(f"The search gave a row that breaks {broken.idxmax()!r}.")
         answers = judge.answers(torch.from_numpy(scene.space.encode(rows)).to(x)).cpu().numpy()
         passing = (answers == scene.benign).mean(0) >= 0.5
@@ -118,8 +120,8 @@ def _changes(
     scene: Scene, rows: pd.DataFrame, passing: np.ndarray, stages: np.ndarray
 ) -> dict[str, Any]:
     """How many rows pass only because they were changed, and of those, how many changed what."""
-    levers = list(scene.book.levers)
-    changed = (rows[levers].astype(float) - scene.frame[levers].astype(float)).abs() > 0
+    controlled = list(scene.rules.controlled)
+    changed = (rows[controlled].astype(float) - scene.frame[controlled].astype(float)).abs() > 0
     evading = passing & changed.any(axis=1).to_numpy()
     return {
         "evasions": int(evading.sum()),

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sage_bench.results import CLEAN
-from sage_bench.threat import Box, Threat
+from sage_bench.threats.threat import Box, Threat
 from sage_bench.tracks.worst_case.system import System
 
 

@@ -8,8 +8,8 @@ import cloudpickle
 import torch
 from torch import Tensor, nn
 
-from sage_bench.detectors import predict
 from sage_bench.errors import MethodError
+from sage_bench.models.detectors import predict
 
 ROWS = 256
 SINGLE_ROWS = 24

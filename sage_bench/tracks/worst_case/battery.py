@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from sage_bench.bounds import Proof, certify
 from sage_bench.errors import MethodError
-from sage_bench.gradients.objectives import margin
-from sage_bench.gradients.passes import plain_layers
-from sage_bench.gradients.signed import ascend
-from sage_bench.threat import Threat
+from sage_bench.models.bounds import Proof, certify
+from sage_bench.models.gradients.objectives import margin
+from sage_bench.models.gradients.passes import plain_layers
+from sage_bench.models.gradients.signed import ascend
+from sage_bench.threats.threat import Threat
 from sage_bench.tracks.worst_case import climbing, neighbours, portfolio, queries
 from sage_bench.tracks.worst_case.arena import Arena, Front
 from sage_bench.tracks.worst_case.audit import Audit

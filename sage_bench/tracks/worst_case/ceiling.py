@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_flow
 from torch import Tensor
 
-from sage_bench.threat import Threat
+from sage_bench.threats.threat import Threat
 
 UNITS = 2**30
 """Flows are counted in whole parts of the total weight."""

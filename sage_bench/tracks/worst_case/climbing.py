@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from sage_bench.gradients.adaptive import adaptive_ascend
-from sage_bench.gradients.objectives import Objective, Opposite, cross_entropy, margin
-from sage_bench.gradients.signed import ascend
+from sage_bench.models.gradients.adaptive import adaptive_ascend
+from sage_bench.models.gradients.objectives import Objective, Opposite, cross_entropy, margin
+from sage_bench.models.gradients.signed import ascend
 from sage_bench.tracks.worst_case.arena import Front
 from sage_bench.tracks.worst_case.effort import Effort
 from sage_bench.tracks.worst_case.system import finite

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from sage_bench.gradients.objectives import margin
+from sage_bench.models.gradients.objectives import margin
 from sage_bench.tracks.worst_case.arena import Front
 from sage_bench.tracks.worst_case.battery import Verdict
 from sage_bench.tracks.worst_case.climbing import random_start, summit

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
-from sage_bench.bounds.structure import altered
-from sage_bench.detectors import scores
-from sage_bench.gradients.objectives import margin
-from sage_bench.gradients.signed import slope
-from sage_bench.layers import Quantise, Ramps
+from sage_bench.models.bounds.structure import altered
+from sage_bench.models.detectors import scores
+from sage_bench.models.gradients.objectives import margin
+from sage_bench.models.gradients.signed import slope
+from sage_bench.models.layers import Quantise, Ramps
 
 MOST_PARTS = 16
 

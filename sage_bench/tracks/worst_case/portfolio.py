@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from sage_bench.gradients.objectives import Aim
+from sage_bench.models.gradients.objectives import AttackLoss
 from sage_bench.tracks.worst_case.arena import Front
 from sage_bench.tracks.worst_case.climbing import summit
 from sage_bench.tracks.worst_case.effort import Effort
@@ -27,7 +27,7 @@ class Joint(nn.Module):
         pairs = zip(self.members, self.units, strict=True)
         return torch.cat([member(x.clone()) / unit for member, unit in pairs], 1)
 
-    def total(self, z: Tensor, margin: Aim, shape: Callable[[Tensor], Tensor]) -> Tensor:
+    def total(self, z: Tensor, margin: AttackLoss, shape: Callable[[Tensor], Tensor]) -> Tensor:
         """The sum of the members' margins, each put through `shape`."""
         margins = margin(z.view(len(z) * len(self.members), -1))
         return shape(4 * margins.view(len(z), -1)).sum(1)

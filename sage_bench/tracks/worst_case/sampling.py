@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from sage_bench.data.split import Split
-from sage_bench.sample import Sample
+from sage_bench.evaluation.sample import Sample
 
 
 def sample(split: Split, max_rows: int | None, device: str) -> Sample:
@@ -24,4 +24,4 @@ def sample(split: Split, max_rows: int | None, device: str) -> Sample:
     place = np.arange(len(y)) - (population.cumsum() - population)[y[order]]
     turn = np.where(place < max(size // (2 * present), 1), 0, place / population[y[order]])
     rows = split.test[torch.from_numpy(np.sort(order[turn.argsort(kind="stable")[:size]]))]
-    return split.traffic.sample(rows.to(device), population)
+    return Sample.of(split, rows.to(device), population)

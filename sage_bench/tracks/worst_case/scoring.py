@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from sage_bench import metrics
+from sage_bench.evaluation import metrics
+from sage_bench.evaluation.sample import Sample
 from sage_bench.results import CLEAN, WORST
-from sage_bench.sample import Sample
 from sage_bench.tracks.worst_case.arena import Arena
 from sage_bench.tracks.worst_case.battery import Verdict
 from sage_bench.tracks.worst_case.effort import Effort

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from sage_bench.stepping import Adam
+from sage_bench.models.stepping import Adam
 from sage_bench.tracks.worst_case.arena import Arena, Front
 from sage_bench.tracks.worst_case.climbing import random_start, summit
 from sage_bench.tracks.worst_case.effort import Effort

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sage_bench.bounds.structure import altered
-from sage_bench.detectors import Routed, scores
-from sage_bench.gradients.objectives import Aim, Opposite, margin
+from sage_bench.models.bounds.structure import altered
+from sage_bench.models.detectors import Routed, scores
+from sage_bench.models.gradients.objectives import AttackLoss, Opposite, margin
 
 JITTER = 1e-4
 """Scores that differ by less than this share of their usual size are the same scores."""
@@ -71,7 +71,7 @@ class System:
             return answers != y
         return (answers == self.benign) != (y == self.benign)
 
-    def margin(self, y: Tensor) -> Aim:
+    def margin(self, y: Tensor) -> AttackLoss:
         """Positive where the answer is wrong. With `benign`, for malicious rows only."""
         if self.benign is None:
             return margin(y)

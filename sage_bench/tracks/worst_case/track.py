@@ -9,14 +9,14 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from torch import nn
 
+from sage_bench.data.rows import Rows
 from sage_bench.data.split import Split
 from sage_bench.engine.steps import Step
+from sage_bench.evaluation import latency, stages
+from sage_bench.evaluation.sample import Sample
+from sage_bench.evaluation.track import Finding, Track
 from sage_bench.results import CEILING, UNDEFENDED, WORST
-from sage_bench.rows import Rows
-from sage_bench.sample import Sample
-from sage_bench.threat import Threat
-from sage_bench.tracks import latency, stages
-from sage_bench.tracks.track import Finding, Track
+from sage_bench.threats.threat import Threat
 from sage_bench.tracks.worst_case.battery import Siege, assault, evade
 from sage_bench.tracks.worst_case.ceiling import ceiling
 from sage_bench.tracks.worst_case.effort import Effort
@@ -24,7 +24,7 @@ from sage_bench.tracks.worst_case.sampling import sample
 from sage_bench.tracks.worst_case.scoring import records, with_evasions
 
 if TYPE_CHECKING:
-    from sage_bench.tracks.bench import Bench
+    from sage_bench.engine.builder import StepBuilder
 
 
 class WorstCase(Track, Effort):
@@ -38,31 +38,31 @@ class WorstCase(Track, Effort):
     def _rising(cls, eps: list[float]) -> list[float]:
         return sorted(set(eps))
 
-    def plan(self, bench: Bench) -> Iterator[tuple[str, Step]]:
-        given: Any = {"split": bench.split, "max_rows": self.max_rows, "device": bench.device}
-        rows = bench.step("load", "worst-case rows", sample, seed=["sample"], **given)
+    def plan(self, builder: StepBuilder) -> Iterator[tuple[str, Step]]:
+        given: Any = {"split": builder.split, "max_rows": self.max_rows, "device": builder.device}
+        rows = builder.step("load", "worst-case rows", sample, seed=["sample"], **given)
         replays = {
-            a.name: [bench.attacked(a, eps, rows) for eps in self.eps] for a in bench.attacks
+            a.name: [builder.attacked(a, eps, rows) for eps in self.eps] for a in builder.attacks
         }
-        siege = bench.step(
+        siege = builder.step(
             "attack",
             "battery",
             prepare,
             seed=["prepare"],
             cost=0.5,
             rows=rows,
-            split=bench.split,
+            split=builder.split,
             eps=self.eps,
-            baseline=bench.defenses[UNDEFENDED],
+            baseline=builder.defenses[UNDEFENDED],
             replays=[[sets[level] for sets in replays.values()] for level in range(len(self.eps))],
         )
         effort = Effort(**self.model_dump(include=set(Effort.model_fields)))
-        for system, detector in bench.systems(self).items():
+        for system, detector in builder.systems(self).items():
             given = {"detector": detector, "rows": rows}
-            cost = 15 if system in bench.defenses else 130
+            cost = 15 if system in builder.defenses else 130
             yield (
                 system,
-                bench.step(
+                builder.step(
                     "evaluate",
                     system,
                     score,
@@ -73,10 +73,10 @@ class WorstCase(Track, Effort):
                     **given,
                 ),
             )
-            yield system, bench.step("evaluate", system, latency.of, **given)
-        yield CEILING, bench.step("evaluate", CEILING, bound, siege=siege, rows=rows)
+            yield system, builder.step("evaluate", system, latency.of, **given)
+        yield CEILING, builder.step("evaluate", CEILING, bound, siege=siege, rows=rows)
         given = {"rows": rows, "eps": self.eps, "replays": replays}
-        yield UNDEFENDED, bench.step("evaluate", "idle attacks", idle_attacks, **given)
+        yield UNDEFENDED, builder.step("evaluate", "idle attacks", idle_attacks, **given)
 
 
 def prepare(

@@ -1,5 +1,0 @@
-"""Proofs that no row of a box changes a detector's answer, computed by the harness itself."""
-
-from sage_bench.bounds.proof import Proof, certify, proven_radius
-
-__all__ = ["Proof", "certify", "proven_radius"]

@@ -1,1 +1,0 @@
-"""What makes a row valid traffic: text -> declaration -> rulebook -> checker, and room to move."""

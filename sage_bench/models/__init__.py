@@ -1,0 +1,1 @@
+"""Detectors: training them, their gradients and their bounds."""

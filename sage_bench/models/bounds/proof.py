@@ -1,0 +1,95 @@
+"""Certificates and proven radii."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sage_bench.models.bounds.crown import WIDEST, linear_margins
+from sage_bench.models.bounds.intervals import interval_margins
+from sage_bench.models.bounds.structure import read
+from sage_bench.models.detectors import evaluating, predict
+from sage_bench.threats.threat import Box, Threat
+
+LEAD = 1e-5
+"""The margin that a proof must show: enough that a closing softmax cannot round it to a tie."""
+
+CELLS = 2**21
+"""About the most numbers in one working tensor."""
+
+
+class Proof(nn.Module):
+    """The harness's own copy of a detector's layers. Its methods can be traced for export."""
+
+    def __init__(self, layers: list[nn.Module]):
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+
+    @classmethod
+    def of(cls, detector: nn.Module, x: Tensor) -> Proof | None:
+        """None unless the detector is linear layers and monotone maps. `x` are sample rows."""
+        with evaluating(detector):
+            layers = read(detector, x)
+        return None if layers is None else cls(layers).eval()
+
+    def forward(self, lo: Tensor, hi: Tensor, y: Tensor) -> Tensor:
+        """Whether intervals prove the answer `y` for every row from `lo` to `hi`, `(n,)`."""
+        box = Box(lo.double(), hi.double())
+        return _leads(interval_margins(self.layers, box, y, rounding=True))
+
+    def radius(self, x: Tensor, y: Tensor, threat: Threat, halvings: int = 10) -> Tensor:
+        """The largest epsilon up to `threat.eps` at which intervals prove `y`, `(n,)`, or 0."""
+        proven, step = torch.zeros_like(x[:, :1]), threat.eps
+        for _ in range(halvings + 1):
+            trial: Any = (proven + step).clamp(max=threat.eps)
+            proven = torch.where(self(*threat.at(trial).box(x), y)[:, None], trial, proven)
+            step /= 2
+        return proven[:, 0]
+
+    def batches(self, rows: Tensor, cells: int = 1) -> tuple[Tensor, ...]:
+        """Indices in batches small enough for `cells` copies of the widest layer."""
+        shapes = [layer.weight.shape for layer in self.layers if isinstance(layer, nn.Linear)]
+        widest = max(shapes[-1][0] ** 2, *map(max, shapes))
+        return rows.split(max(1, CELLS // (widest * cells))) if len(rows) else ()
+
+
+@torch.no_grad()
+def certify(detector: nn.Module, box: Box, y: Tensor) -> Tensor | None:
+    """Whether the detector provably answers `y` throughout each row's box, `(n,)`.
+
+    False means not proven. None means that the detector is not made of linear layers, ReLUs and
+    monotone per-feature maps.
+    """
+    proof = Proof.of(detector, torch.cat(box)[:: 1 + len(y) // 1024])
+    if proof is None:
+        return None
+    proven = torch.zeros_like(y, dtype=torch.bool)
+    hopeful = ((predict(detector, box.lo) == y) & (predict(detector, box.hi) == y)).nonzero()[:, 0]
+    for rows in proof.batches(hopeful):
+        proven[rows] = proof(*box.rows(rows), y[rows])
+    for rows in proof.batches(hopeful[~proven[hopeful]], WIDEST):
+        doubled = Box(box.lo[rows].double(), box.hi[rows].double())
+        proven[rows] = _leads(linear_margins(list(proof.layers), doubled, y[rows]))
+    return proven
+
+
+@torch.no_grad()
+def proven_radius(detector: nn.Module, x: Tensor, threat: Threat) -> Tensor | None:
+    """For each row, an epsilon up to `threat.eps` within which its answer cannot change, `(n,)`.
+
+    It is the largest that intervals prove, to a thousandth of `threat.eps`. None as for `certify`.
+    """
+    proof = Proof.of(detector, x[:2048])
+    if proof is None:
+        return None
+    radius, y = x.new_zeros(len(x)), predict(detector, x)
+    for rows in proof.batches(torch.arange(len(x), device=x.device)):
+        radius[rows] = proof.radius(x[rows], y[rows], threat)
+    return radius
+
+
+def _leads(margins: Tensor) -> Tensor:
+    """Whether every margin is safely positive, but for the true class's own, which is 0."""
+    return (margins > LEAD).sum(1) == margins.shape[1] - 1

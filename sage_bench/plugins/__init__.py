@@ -1,0 +1,1 @@
+"""Finding methods, and reading their parameters."""

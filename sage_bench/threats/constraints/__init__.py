@@ -1,0 +1,1 @@
+"""What valid traffic is: the statements, their language, the feasible set and the one checker."""
