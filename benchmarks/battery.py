@@ -19,11 +19,11 @@ from torch import Tensor, nn
 import sage_bench as sb
 from benchmarks import common, exact
 from sage_bench.models.detectors import predict
-from sage_bench.tracks.worst_case.battery import Siege, assault
-from sage_bench.tracks.worst_case.effort import Effort
-from sage_bench.tracks.worst_case.sampling import sample
 from sage_builtin.defenses.distillation import Distillation
 from sage_builtin.defenses.pgd_at import PgdAt
+from sage_builtin.tracks.worst_case.battery import Battery
+from sage_builtin.tracks.worst_case.sampling import sample
+from sage_builtin.tracks.worst_case.track import problem_of, run_battery
 
 HIDDEN = [20, 10]
 ROWS = 1000
@@ -76,15 +76,15 @@ def clocked(work: Callable[..., T], *arguments: object) -> tuple[float, T]:
     return time.process_time() - start, result
 
 
-def truth(net: nn.Sequential, siege: Siege, standing: Tensor) -> tuple[Tensor, int]:
+def truth(net: nn.Sequential, problem: sb.Problem, standing: Tensor) -> tuple[Tensor, int]:
     """Which of the `standing` cells are robust, and how many stay undecided and count as not."""
     robust, undecided = torch.zeros_like(standing), 0
     for level in reversed(range(len(standing))):
-        lo, hi = siege.threats[level].box(siege.x)
+        lo, hi = problem.threats[level].box(problem.x)
         for row in (standing[level] & ~robust[level]).nonzero()[:, 0]:
-            verdict = exact.robust(net, lo[row], hi[row], int(siege.y[row]), SECONDS)
-            robust[: level + 1, row] = bool(verdict)
-            undecided += verdict is None
+            search = exact.robust(net, lo[row], hi[row], int(problem.y[row]), SECONDS)
+            robust[: level + 1, row] = bool(search)
+            undecided += search is None
     return robust, undecided
 
 
@@ -104,18 +104,18 @@ def main() -> None:
     x, y, numbers = rows.x, rows.y, len(data.space.numbers)
     threats = [sb.Threat.of(data.space, eps) for eps in EPSILONS]
     trained = dict(nets(HIDDEN))
-    shared, siege = clocked(Siege.of, x, y, threats, trained["plain"])
+    shared, problem = clocked(problem_of, x, y, threats, trained["plain"])
     scores, times = [], []
     for name, net in trained.items():
-        our_time, verdict = clocked(assault, net, siege, Effort())
+        our_time, search = clocked(run_battery, net, problem, Battery())
         runs = [clocked(auto_attack, net, x, y, threat, numbers) for threat in threats]
-        ours, theirs = verdict.arena.error == 0, torch.stack([left for _, left in runs])
+        ours, theirs = search.error == 0, torch.stack([left for _, left in runs])
         theirs = theirs.cumprod(0).bool()
-        exact_time, (robust, undecided) = clocked(truth, net, siege, ours & theirs)
-        if (verdict.proven & ~robust).any():
+        exact_time, (robust, undecided) = clocked(truth, net, problem, ours & theirs)
+        if (search.proven & ~robust).any():
             raise SystemExit(f"{name}: the solver does not confirm a certificate.")
         for level, eps in enumerate(EPSILONS):
-            kinds = (verdict.proven, robust, ours, theirs)
+            kinds = (search.proven, robust, ours, theirs)
             shares = [f"{100 * kind[level].float().mean():.1f}" for kind in kinds]
             missed = [int((kind & ~robust)[level].sum()) for kind in (ours, theirs)]
             scores.append([name, eps, *shares, *missed])

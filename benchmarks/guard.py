@@ -37,7 +37,7 @@ def main() -> None:
         export(folder, "sage", folder / "sage.guard")
         guard = sb.Guard.load(folder / "sage.guard")
     (builder,) = run.plan.builders
-    steps = builder.table, builder.split, builder.systems(run.suite.tracks["transfer"])["sage"]
+    steps = builder.table, builder.split, builder.systems["sage"]
     data, split, detector = map(run.execution.value, steps)
     compare(guard, detector, data.table.frame.iloc[split.test.source.numpy()])
 

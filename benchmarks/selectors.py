@@ -98,8 +98,12 @@ def tracks(run: Run) -> None:
 
 def against_deslib(run: Run) -> None:
     """The battery would take DESlib hours, so all systems meet the same attacks on the members."""
-    builder, value, track = run.plan.builders[0], run.execution.value, run.suite.tracks["transfer"]
-    examples: SelectorRows = value(builder.choice(run.suite.selectors[0], track)[0])
+    builder, value, track = (
+        run.plan.builders[0],
+        run.execution.value,
+        run.suite.tracks["transfer"].track,
+    )
+    examples: SelectorRows = value(builder.choice(run.suite.selectors[0])[0])
     outcomes, test = examples.outcomes, builder.rows(["test"])
     common.seed()
     sample = torch.randperm(len(value(test)))[:PEER_ROWS]
@@ -110,7 +114,7 @@ def against_deslib(run: Run) -> None:
     ]
     threat, loss = outcomes.threat, sb.margin(y)
     aimed = [sb.ascend(m, x, loss, threat, 20, threat.eps / 8) for m in outcomes.members.values()]
-    steps = builder.systems(track)
+    steps = builder.systems
     ours = {e.name: partial(sb.predict, value(steps[e.name])) for e in run.suite.selectors[:3]}
 
     rows = []

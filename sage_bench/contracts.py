@@ -5,9 +5,12 @@ from __future__ import annotations
 import glob
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from sage_bench.settings import Settings, gather
 
@@ -16,7 +19,10 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from sage_bench.data.table import Table
+    from sage_bench.engine.builder import StepBuilder
+    from sage_bench.engine.steps import Step
     from sage_bench.evaluation.outcomes import Outcomes, Pool
+    from sage_bench.evaluation.selection import SelectorTraining
     from sage_bench.models.training import Task
     from sage_bench.threats.threat import Threat
 
@@ -25,7 +31,7 @@ IMPORTED_AT = time.time()
 
 
 class Method(Settings):
-    """A dataset, attack, defense, strategy or selector. Its fields are its suite parameters.
+    """Whatever a plugin offers under a name. Its fields are its suite parameters.
 
     A `Path` in a field is relative to the suite file, and its file's content is in the cache key.
     """
@@ -136,10 +142,87 @@ class Selector(Method):
         """
 
 
+Width = Annotated[int, Field(gt=0, le=4096)]
+"""A setting for the units of a layer, limited so that a slip of the hand cannot fill the memory."""
+Widths = Annotated[list[Width], Field(max_length=16)]
+
+
+class Model(Method):
+    """A suite's `[model]`: the net and the training budget that every defense starts from."""
+
+    default: ClassVar[bool] = False
+    """A suite whose `[model]` has no `use` gets this one."""
+    static: ClassVar[bool] = False
+    """Its net does the same tensor operations at every call, so a GPU may replay them."""
+
+    hidden: Widths = Field(default=[50, 30, 20])
+    """The widths of the hidden layers."""
+    epochs: PositiveInt = 50
+    """The most passes over the training rows."""
+    batch_size: PositiveInt | None = None
+    """By default a hundredth of the training rows, from 32 to 512."""
+    learning_rate: PositiveFloat = 0.003
+    """Adam's step size."""
+    anneal: bool = False
+    """Lower the step size evenly, to 0 at the end of the last epoch."""
+    patience: PositiveInt = 5
+    """Stop after this many epochs in which the validation loss fell by less than `min_gain`."""
+    min_gain: float = Field(default=0.001, ge=0)
+    min_steps: int = Field(default=500, ge=0)
+    """No epoch is judged before this many steps, or a small table stops before its rare classes."""
+    balance: float = Field(default=0, ge=0, le=1)
+    """How far rare classes are oversampled: 0 takes rows as they come, 1 each class equally."""
+
+    def new_net(self, inputs: int, hidden: list[int], classes: int) -> nn.Module:
+        """An untrained net. By default linear layers with ReLUs between them."""
+        from torch import nn
+
+        widths = [inputs, *hidden]
+        layers = [part for a, b in pairwise(widths) for part in (nn.Linear(a, b), nn.ReLU())]
+        return nn.Sequential(*layers, nn.Linear(widths[-1], classes))
+
+
+class Track(Method):
+    """A protocol: whose rows are attacked, how, and what is scored."""
+
+    title: ClassVar[str] = ""
+    """The heading of its section in a report. Its docstring's first line follows that."""
+    metric: ClassVar[str] = "balanced_accuracy"
+    """The field of its records that ranks systems: a fraction, the higher the better."""
+    default: ClassVar[bool] = False
+    """A suite that names no track runs this one, and other tracks score its selectors."""
+
+    max_rows: PositiveInt | None = None
+    """Score on a stratified sample of the test rows."""
+    selectors: list[str] | None = None
+    """Which of the suite's selectors to score; all by default. Every defense is scored."""
+
+    @abstractmethod
+    def plan(self, steps: StepBuilder) -> Iterator[tuple[str, Step]]:
+        """Pairs of a system's name and a step whose result is a `Finding` about it."""
+
+    def selector_training(self) -> SelectorTraining | None:
+        """How selectors learn for this track, if not as for the default one."""
+        return None
+
+    def attacked_rows(self, steps: StepBuilder, system: str) -> Iterator[Step]:
+        """Further findings, with `attacked` rows that only `sb.evaluate` wants."""
+        return iter(())
+
+
+class SearchTrack(Track):
+    """A track that attacks each system itself, so that anyone's attack can join."""
+
+    attacks: list[Any] = Field(default=[], max_length=100)
+    """More attacks, aimed at each system: names from the suite's `attacks`, or entries."""
+
+
 KINDS: dict[str, type[Method]] = {
     "datasets": Dataset,
     "attacks": Attack,
     "defenses": Defense,
     "strategies": Strategy,
     "selectors": Selector,
+    "models": Model,
+    "tracks": Track,
 }

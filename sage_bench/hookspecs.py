@@ -1,4 +1,4 @@
-"""The five hooks. Each returns a mapping from the name that suites use to a class.
+"""The seven hooks. Each returns a mapping from the name that suites use to a class.
 
 A class's annotated fields are its suite parameters. Before each call into a method the harness
 seeds the global generators of torch, NumPy and `random`; draw from those.
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from sage_bench.contracts import Attack, Dataset, Defense, Selector, Strategy
+    from sage_bench.contracts import Attack, Dataset, Defense, Model, Selector, Strategy, Track
 
 hookspec = pluggy.HookspecMarker("sage_bench")
 hookimpl = pluggy.HookimplMarker("sage_bench")
@@ -36,7 +36,7 @@ def sage_attacks() -> Mapping[str, type[Attack]]:
     `perturb(detector, x, y, threat)` gets encoded float32 rows `(n, d)` and their true int64
     classes `(n,)`, and gives rows `(n, d)`. It only proposes: the harness holds the rows to
     `threat` and scores them. Where a row resists, give the best attempt, not the clean row.
-    `threat.train` holds the training rows, and `threat.constraints` what the dataset declares
+    `threat.region(x)` says where each row may go. `threat.train` holds the training rows, and `threat.constraints` what the dataset declares
     valid. An attack that learns constraints may define `accepts`, which the harness reports on.
     """
     raise NotImplementedError
@@ -71,5 +71,26 @@ def sage_selectors() -> Mapping[str, type[Selector]]:
     `fit(x, outcomes)` gets attacked, encoded rows `(n, d)` and how each member did on them, and
     gives a router: a callable from rows `(m, d)` to weights `(m, members)`, none negative and at
     least one positive in each row. The harness joins router and members into one detector.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def sage_models() -> Mapping[str, type[Model]]:
+    """Offer models, which a suite picks with `[model] use`.
+
+    `new_net(inputs, hidden, classes)` gives an untrained torch module from encoded rows to class
+    scores. The undefended net, and each defense that calls `task.new_model()`, is one.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def sage_tracks() -> Mapping[str, type[Track]]:
+    """Offer tracks, which a suite runs with `[tracks.NAME]`.
+
+    `plan(steps)` yields pairs of a system's name and a step, made with `steps.step`, whose function
+    gives a `Finding`. Results keep the track's `title` and `metric`, so its report section is drawn
+    without the plugin.
     """
     raise NotImplementedError

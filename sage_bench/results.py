@@ -93,6 +93,14 @@ class MethodInfo(Part):
     code: str
 
 
+class TrackInfo(Part):
+    """What a report needs to show a track whose plugin it lacks."""
+
+    title: str
+    about: str
+    metric: str
+
+
 class Timing(Part):
     dataset: str
     seed: int
@@ -124,6 +132,7 @@ class Results(Part):
     pending: list[str] = Field(default=[])
     """Tracks that the run had yet to finish when it wrote this."""
     methods: list[MethodInfo] = Field(default=[])
+    tracks: dict[str, TrackInfo] = Field(default={})
     datasets: list[DatasetInfo]
     records: list[Record]
     details: list[Detail] = Field(default=[])

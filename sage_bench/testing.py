@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from sage_bench.contracts import Method
-from sage_bench.engine.checks import attack_checks, dataset_checks, fitted_checks, strategy_checks
+from sage_bench.engine.checks import (
+    attack_checks,
+    dataset_checks,
+    fitted_checks,
+    strategy_checks,
+    track_checks,
+)
 from sage_bench.engine.checks.trial import CheckError, Trial
 from sage_bench.engine.plan import default_data_dir
 from sage_bench.errors import InputError, MethodError, describe
@@ -22,6 +28,8 @@ _BY_KIND: dict[str, list[Any]] = {
     "defenses": fitted_checks.CHECKS,
     "strategies": strategy_checks.CHECKS,
     "selectors": fitted_checks.CHECKS,
+    "models": fitted_checks.CHECKS,
+    "tracks": track_checks.CHECKS,
 }
 
 

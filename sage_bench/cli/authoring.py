@@ -12,7 +12,9 @@ from sage_bench.cli.terminal import DataDir, Plugins
 
 def new_plugin(
     name: Annotated[Path, typer.Argument(help="The folder to write, and the method's name.")],
-    kind: Annotated[str, typer.Option(help="dataset, attack, defense, strategy or selector")],
+    kind: Annotated[
+        str, typer.Option(help="dataset, attack, defense, strategy, selector, model or track")
+    ],
 ) -> None:
     """Write an installable package with a small working method, a test and a suite."""
     from sage_bench.cli import scaffold

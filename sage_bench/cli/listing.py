@@ -23,8 +23,8 @@ def list_methods(
     kind: Annotated[
         str | None,
         typer.Argument(
-            help="datasets, attacks, defenses, strategies or selectors; or one method's name, to "
-            "see what its parameters mean."
+            help="datasets, attacks, defenses, strategies, selectors, models or tracks; or one "
+            "method's name, to see what its parameters mean."
         ),
     ] = None,
     plugins: Plugins = None,

@@ -117,7 +117,7 @@ def label(table: Table) -> Labelled:
     if not 1 <= len(features) <= MAX_COLUMNS:
         raise InputError(f"{len(features):,} feature columns are left; use 1 to {MAX_COLUMNS:,}.")
     table = _with_wild_cells_noted(table, features)
-    compiled = table.constraints and table.constraints.compile(table.frame)
+    compiled = table.constraints.compile(table.frame) if table.constraints else None
     return Labelled(table, features, y, classes, None if table.benign is None else 0, compiled)
 
 

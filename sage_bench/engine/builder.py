@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sage_bench.data.split import SHARES, split
 from sage_bench.engine.steps import Call, Step, digest
+from sage_bench.engine.suite import Suite, TrackEntry
 from sage_bench.evaluation import selection, stages
-from sage_bench.evaluation.stages import Rules
+from sage_bench.evaluation.latency import latency
+from sage_bench.evaluation.stages import ThreatSettings
 from sage_bench.plugins.entries import Entry
 from sage_bench.results import UNDEFENDED, Stage
 from sage_bench.settings import gather
-from sage_bench.tracks.transfer import Transfer
-
-if TYPE_CHECKING:
-    from sage_bench.engine.suite import Suite
-    from sage_bench.evaluation.track import Track
 
 
 @dataclass
@@ -33,6 +30,15 @@ class StepBuilder:
     setting: str
     folder: str
     call: Callable[[Entry], Call]
+    """Makes an entry a step's argument, for which the function gets a new instance."""
+    track_name: str | None = None
+
+    def on(self, track: str) -> StepBuilder:
+        """The builder that one of the suite's tracks plans with."""
+        return replace(self, track_name=track)
+
+    def plan(self) -> Iterator[tuple[str, Step]]:
+        return self._stated.track.plan(self)
 
     def step(
         self,
@@ -45,14 +51,18 @@ class StepBuilder:
         cost: float = 0.05,
         **arguments: Any,
     ) -> Step:
-        """A step whose random numbers follow from the suite's seed and the labels in `seed`.
+        """`function(**arguments)`, in which a step stands for its result.
 
-        Changing a label changes scores. Renaming a function or a system does not.
+        Its random numbers follow from the suite's seed and the labels in `seed`, so renaming a
+        function or a system changes no score. `cost` is about its seconds on 100,000 rows.
         """
-        random_seed = int(digest([self.seed, *seed])[:8], 16)
+        random_seed, setting = int(digest([self.seed, *seed])[:8], 16), self.setting
+        if not function.__module__.startswith("sage_bench."):
+            own = self.call(self._stated.entry)
+            setting = digest([setting, own.code, own.files])
         limits = [source.limit for source in gather(arguments, Step)]
         limit = min([(arguments.get("max_rows") or math.inf) / SHARES["test"], *limits])
-        place = self.setting, self.dataset.name, self.seed, stage, name
+        place = setting, self.dataset.name, self.seed, stage, name
         return Step(function, arguments, random_seed, *place, cost, limit)
 
     @cached_property
@@ -64,29 +74,28 @@ class StepBuilder:
 
     @cached_property
     def split(self) -> Step:
-        options: Any = {"scaling": self.suite.scaling, "max_rows": self.dataset.max_rows}
-        return self.step(
-            "load", "split", split, seed=["split"], data=self.table, cost=0.3, **options
-        )
+        given: Any = {"scaling": self.suite.scaling, "max_rows": self.dataset.max_rows}
+        return self.step("load", "split", split, seed=["split"], cost=0.3, data=self.table, **given)
 
-    def rows(self, parts: list[str], max_rows: int | None = None) -> Step:
-        """The `Rows` of these parts of the split, on the device."""
-        return self.step(
-            "load",
-            "+".join(parts),
-            stages.sample,
-            seed=["sample"],
-            split=self.split,
-            parts=parts,
-            max_rows=max_rows,
-            device=self.device,
-        )
+    def rows(self, parts: Sequence[str] = ("test",), max_rows: int | None = None) -> Step:
+        """A `Sample` of these parts of the split, on the device."""
+        given: Any = {"split": self.split, "parts": list(parts), "max_rows": max_rows}
+        name = "+".join(parts)
+        return self.step("load", name, stages.sample, seed=["sample"], device=self.device, **given)
 
     @cached_property
     def attacks(self) -> list[Entry]:
+        """The suite's."""
         return [entry.on(self.dataset.name) for entry in self.suite.attacks]
 
-    def attacked(self, attack: Entry, eps: float, rows: Step, rules: Rules | None = None) -> Step:
+    @cached_property
+    def added_attacks(self) -> list[Entry]:
+        """The track's own."""
+        return [entry.on(self.dataset.name) for entry in self._stated.attacks]
+
+    def attacked(
+        self, attack: Entry, eps: float, rows: Step, settings: ThreatSettings | None = None
+    ) -> Step:
         """`rows` after an attack on the undefended net."""
         return self.step(
             "attack",
@@ -99,71 +108,61 @@ class StepBuilder:
             rows=rows,
             split=self.split,
             eps=eps,
-            rules=rules or Rules(),
+            settings=settings or ThreatSettings(),
         )
 
     @cached_property
     def defenses(self) -> dict[str, Step]:
-        """The trained detectors, the undefended net first. Renaming one changes no score."""
-        return self._trained(categories_move=False)
+        """The trained detectors, the undefended net first. Renaming one changes no score.
 
-    def defenses_on(self, track: Track) -> dict[str, Step]:
-        """A track whose attacker moves one-hot columns has defenses that were trained for it."""
-        moving = isinstance(track, Transfer) and track.categories_move
-        return self._trained(categories_move=True) if moving else self.defenses
-
-    def _trained(self, categories_move: bool) -> dict[str, Step]:
-        common: Any = {"split": self.split, "model": self.suite.model, "device": self.device}
-        trained = {
-            UNDEFENDED: self.step(
-                "train", UNDEFENDED, stages.train, seed=["train"], cost=4, **common
-            )
-        }
+        A track whose attacker moves one-hot columns has defenses that were trained for that.
+        """
+        own = self._stated.track.selector_training()
+        model = self.call(self.suite.model)
+        common: Any = {"split": self.split, "model": model, "device": self.device}
+        baseline = self.step("train", UNDEFENDED, stages.train, seed=["train"], cost=4, **common)
+        trained = {UNDEFENDED: baseline}
         for entry in self.suite.defenses:
+            given = common | {"defense": self.call(entry.on(self.dataset.name))}
             if entry.on(self.dataset.name).build().raw:
-                given: Any = {"defense": self.call(entry.on(self.dataset.name)), "data": self.table}
-                trained[entry.name] = self.step(
-                    "load", entry.name, stages.adopt, seed=["adopt"], **given, **common
-                )
-                continue
-            trained[entry.name] = self.step(
-                "train",
-                entry.name,
-                stages.train,
-                seed=["train", entry.method.name],
-                cost=15,
-                defense=self.call(entry.on(self.dataset.name)),
-                baseline=trained[UNDEFENDED],
-                categories_move=categories_move,
-                **common,
-            )
+                given |= {"seed": ["adopt"], "data": self.table}
+                trained[entry.name] = self.step("load", entry.name, stages.adopt, **given)
+            else:
+                given |= {"seed": ["train", entry.method.name], "cost": 15, "baseline": baseline}
+                given["categories_move"] = bool(own and own.threat.categories_move)
+                trained[entry.name] = self.step("train", entry.name, stages.train, **given)
         return trained
 
-    def portfolio(self, track: Track) -> dict[str, Step]:
-        defenses = self.defenses_on(track)
-        return {name: defenses[name] for name in self.suite.portfolio}
+    @cached_property
+    def portfolio(self) -> dict[str, Step]:
+        return {name: self.defenses[name] for name in self.suite.portfolio}
 
-    def selectors(self, track: Track) -> list[Entry]:
-        return [
-            entry.on(self.dataset.name)
-            for entry in self.suite.selectors
-            if track.selectors is None or entry.name in track.selectors
-        ]
+    @cached_property
+    def selectors(self) -> list[Entry]:
+        """Those that the track scores."""
+        names = self._stated.selectors
+        entries = (entry for entry in self.suite.selectors if names is None or entry.name in names)
+        return [entry.on(self.dataset.name) for entry in entries]
 
-    def systems(self, track: Track) -> dict[str, Step]:
-        """Every detector that a track scores, by name."""
-        selected = {entry.name: self._selected(entry, track) for entry in self.selectors(track)}
-        return self.defenses_on(track) | selected
+    @cached_property
+    def systems(self) -> dict[str, Step]:
+        """Every detector that the track scores, by name."""
+        return self.defenses | {entry.name: self._selected(entry) for entry in self.selectors}
 
-    def choice(self, selector: Entry, track: Track) -> tuple[Step, Step]:
-        """A selector's `SelectorRows`, and its `Choice` among them.
+    def latency(self, system: str, detectors: list[Step], rows: Step) -> Step:
+        """A finding of the time that it takes to ask all of `detectors`."""
+        return self.step("evaluate", system, latency, members=detectors, rows=rows)
 
-        A track that replays no attacks takes the selectors that the `transfer` track trains.
-        """
-        if not isinstance(track, Transfer):
-            track = self.suite.tracks.get("transfer") or Transfer()
-        assert isinstance(track, Transfer)
-        sources = self.rows(track.learning_parts, track.max_rows)
+    def labels_read(self, selector: Entry) -> Step:
+        """A finding of how many labels a selector cost."""
+        choice = self.choice(selector)[1]
+        return self.step("evaluate", selector.name, selection.labels_read, choice=choice)
+
+    def choice(self, selector: Entry) -> tuple[Step, Step]:
+        """The `SelectorRows` that a selector may learn from, and its `Choice` among them."""
+        if (how := self._stated.track.selector_training()) is None:
+            return replace(self, track_name=None).choice(selector)
+        sources = self.rows(how.parts, how.max_rows)
         seen = [attack for attack in self.attacks if attack.name not in selector.exclude]
         examples = self.step(
             "select",
@@ -171,15 +170,14 @@ class StepBuilder:
             selection.tabulate,
             seed=["tabulate"],
             cost=0.5,
-            sets=[self.attacked(a, track.train_eps, sources, track.rules) for a in seen]
-            or [sources],
+            sets=[self.attacked(a, how.eps, sources, how.threat) for a in seen] or [sources],
             sources=sources,
-            members=self.portfolio(track),
+            members=self.portfolio,
             baseline=self.defenses[UNDEFENDED],
             split=self.split,
-            eps=track.train_eps,
-            rules=track.rules,
-            rank_per_attack=track.rank_per_attack,
+            eps=how.eps,
+            settings=how.threat,
+            rank_per_attack=how.rank_per_attack,
         )
         strategy = selector.strategy
         return examples, self.step(
@@ -193,8 +191,12 @@ class StepBuilder:
             budget=selector.budget,
         )
 
-    def _selected(self, selector: Entry, track: Track) -> Step:
-        examples, choice = self.choice(selector, track)
+    @property
+    def _stated(self) -> TrackEntry:
+        return self.suite.tracks[self.track_name] if self.track_name else self.suite.default_track
+
+    def _selected(self, selector: Entry) -> Step:
+        examples, choice = self.choice(selector)
         return self.step(
             "select",
             selector.name,

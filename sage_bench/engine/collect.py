@@ -11,6 +11,7 @@ from sage_bench.engine.builder import StepBuilder
 from sage_bench.engine.execution import Execution
 from sage_bench.engine.plan import Measure, Plan
 from sage_bench.engine.steps import closure, digest
+from sage_bench.engine.suite import TrackEntry
 from sage_bench.results import Results
 
 
@@ -29,7 +30,9 @@ def collect(
         place = {key: getattr(measure, key) for key in ("dataset", "seed", "track", "system")}
         records += [place | record for record in finding.records]
         if finding.details:
-            details.setdefault(tuple(place.values()), dict(place)).update(finding.details)
+            known = details.setdefault(tuple(place.values()), dict(place))
+            notes = [*known.get("notes", ()), *finding.details.get("notes", ())]
+            known.update(finding.details | ({"notes": notes} if notes else {}))
         for name, table in finding.tables.items():
             labels = {key: place[key] for key in ("dataset", "seed", "system")}
             tables[name].append(table.assign(**labels))
@@ -43,6 +46,7 @@ def collect(
             "command": command,
             "pending": [track for track in plan.tracks if track not in tracks],
             "methods": plan.methods(),
+            "tracks": {name: _about(plan.suite.tracks[name]) for name in tracks},
             "datasets": datasets,
             "records": records,
             "details": list(details.values()),
@@ -51,6 +55,11 @@ def collect(
         }
     )
     return results, {name: pd.concat(parts, ignore_index=True) for name, parts in tables.items()}
+
+
+def _about(stated: TrackEntry) -> dict[str, str]:
+    title = stated.track.title or f"The {stated.entry.name} track"
+    return {"title": title, "about": stated.entry.method.summary, "metric": stated.track.metric}
 
 
 def _datasets(plan: Plan, execution: Execution) -> list[dict[str, Any]]:
@@ -68,7 +77,8 @@ def _datasets(plan: Plan, execution: Execution) -> list[dict[str, Any]]:
 
 
 def _caveats(builder: StepBuilder, classes: int) -> list[str]:
-    caveats = {attack.name: attack.build().caveat(classes) for attack in builder.attacks}
+    added = [a for name in builder.suite.tracks for a in builder.on(name).added_attacks]
+    caveats = {a.name: a.build().caveat(classes) for a in builder.attacks + added}
     return [f"Attack {name}: {caveat}" for name, caveat in caveats.items() if caveat]
 
 

@@ -29,8 +29,9 @@ class RunRecord(BaseModel):
 
     @classmethod
     def of(cls, plan: Plan, cache_dir: Path, plugins: list[Path]) -> RunRecord:
-        tracks = [plan.suite.tracks[name] for name in plan.tracks]
-        systems = (s for b in plan.builders for track in tracks for s in b.systems(track).values())
+        systems = (
+            s for b in plan.builders for track in plan.tracks for s in b.on(track).systems.values()
+        )
         return cls(
             suite=plan.suite.dump(private=True),
             data_dir=plan.data_dir.absolute(),

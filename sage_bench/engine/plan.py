@@ -20,7 +20,6 @@ from sage_bench.engine.suite import Suite
 from sage_bench.errors import InputError, nearest_choice, refuse_url, require
 from sage_bench.evaluation import stages
 from sage_bench.plugins.entries import Entry
-from sage_bench.tracks import TRACKS
 
 
 class Measure(NamedTuple):
@@ -56,9 +55,6 @@ class Plan:
     """The datasets to suggest where files are missing."""
 
     def __post_init__(self) -> None:
-        for name in self.tracks:
-            require(name, TRACKS, "--track: there is no track")
-            self.suite.tracks.setdefault(name, TRACKS[name].parse({}, name))
         self.tracks = [name for name in self.suite.tracks if name in self.tracks or not self.tracks]
         hardware = torch.cuda.get_device_name() if self.device == "cuda" else platform.machine()
         self.environment = fingerprint.environment() | {"device": self.device, "hardware": hardware}
@@ -76,7 +72,7 @@ class Plan:
             Measure(builder.dataset.name, builder.seed, track, system, step)
             for track in self.tracks
             for builder in self.builders
-            for system, step in self.suite.tracks[track].plan(builder)
+            for system, step in builder.on(track).plan()
         ]
 
     def descriptions(self, builder: StepBuilder) -> tuple[Step, Step]:

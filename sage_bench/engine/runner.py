@@ -55,7 +55,7 @@ class Run:
         device: str = "cpu",
     ):
         self.registry = Registry(plugins)
-        self.suite = suites.load(suite, self.registry, datasets, seeds, add)
+        self.suite = suites.load(suite, self.registry, datasets, seeds, add, tracks)
         self.cache = cache.Cache(Path(cache_dir or cache.default_folder()).absolute())
         data = Path(data_dir or default_data_dir())
         known = self.registry.methods["datasets"].values()

@@ -5,22 +5,21 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import tomli
 from pydantic import Field, NonNegativeInt
 
+from sage_bench.contracts import SearchTrack, Track
 from sage_bench.data.space import Scaling
 from sage_bench.errors import InputError, nearest_choice, refuse_url, require
-from sage_bench.evaluation.track import Track
-from sage_bench.models.training import Model
 from sage_bench.plugins.entries import Entry, EntryReader
 from sage_bench.plugins.registry import Registry
 from sage_bench.report.declared import Report
 from sage_bench.results import CEILING, CLEAN, ORACLE, RESERVED, UNDEFENDED
 from sage_bench.settings import Settings
-from sage_bench.tracks import TRACKS
 
 SHIPPED = Path(__file__).parents[1] / "suites"
 MAX_EXTEND = 16
@@ -50,6 +49,45 @@ class SuiteFile(Settings):
 
 
 @dataclass(frozen=True)
+class TrackEntry:
+    """A `[tracks.NAME]`, with the entries of any attacks that it adds."""
+
+    entry: Entry
+    attacks: list[Entry]
+    selectors: list[str] | None
+
+    @classmethod
+    def read(
+        cls,
+        name: str,
+        given: Mapping[str, Any],
+        reader: EntryReader,
+        known: list[Entry],
+        place: str,
+    ) -> TrackEntry:
+        """`known` are the suite's attacks, whose names stand for their entries."""
+        place, own, attacks = f"{place}: [tracks.{name}]", dict(given), []
+        if "use" in own:
+            raise InputError(f"{place}: unknown key 'use'. The table's name picks the track.")
+        searches = issubclass(reader.registry.methods["tracks"][name].cls, SearchTrack)
+        for item in own.pop("attacks") if searches and isinstance(own.get("attacks"), list) else ():
+            named = [entry for entry in known if entry.name == item]
+            attacks += named or reader.read_all("attacks", [item], place)
+        entry = reader.read("tracks", own | {"use": name}, place)
+        return cls(entry, attacks, entry.parameters["selectors"])
+
+    @cached_property
+    def track(self) -> Track:
+        track: Track = self.entry.build()
+        return track
+
+    def dump(self, private: bool = False) -> dict[str, Any]:
+        added = {"attacks": [entry.dump(private) for entry in self.attacks]} if self.attacks else {}
+        parameters = self.entry.parameters if private else self.entry.shared
+        return parameters | {"selectors": self.selectors} | added
+
+
+@dataclass(frozen=True)
 class Suite:
     """What to run, with every name resolved and every default filled in."""
 
@@ -61,8 +99,10 @@ class Suite:
     defenses: list[Entry]
     selectors: list[Entry]
     portfolio: list[str]
-    model: Model
-    tracks: dict[str, Track]
+    model: Entry
+    tracks: dict[str, TrackEntry]
+    default_track: TrackEntry
+    """As the suite states it, or else with its defaults."""
     report: Report
 
     def dump(self, private: bool = False) -> dict[str, Any]:
@@ -73,10 +113,16 @@ class Suite:
             "scaling": self.scaling,
             **{kind: [entry.dump(private) for entry in getattr(self, kind)] for kind in LISTS},
             "portfolio": self.portfolio,
-            "model": self.model.model_dump(mode="json"),
-            "tracks": {name: track.model_dump(mode="json") for name, track in self.tracks.items()},
+            "model": _without_defaults(self.model, private),
+            "tracks": {name: track.dump(private) for name, track in self.tracks.items()},
             "report": self.report.dump(),
         }
+
+
+def _without_defaults(model: Entry, private: bool) -> dict[str, Any]:
+    """The default model needs no `use`."""
+    use = {} if vars(model.method.cls).get("default") else {"use": model.method.name}
+    return use | (model.parameters if private else model.shared)
 
 
 def load(
@@ -85,12 +131,18 @@ def load(
     datasets: Sequence[Any] = (),
     seeds: Sequence[int] = (),
     add: Sequence[Any] = (),
+    tracks: Sequence[str] = (),
 ) -> Suite:
     """Read a suite: a path, a shipped suite's name, or a mapping. The rest override its keys."""
     values, origins = _read(source, Path.cwd())
     place = "suite" if isinstance(source, Mapping) else str(source)
     if seeds:
         values["seeds"] = list(seeds)
+    if isinstance(values.get("tracks"), Mapping):  # from Python, a key may be a track's class
+        values["tracks"] = {
+            registry.adopt(key).name if isinstance(key, type) else key: settings
+            for key, settings in values["tracks"].items()
+        }
     file = SuiteFile.parse(values, place)
     lists = {
         kind: EntryReader(registry, origins[kind]).read_all(kind, list(values[kind]), place)
@@ -98,19 +150,32 @@ def load(
         else []
         for kind in LISTS
     }
+    default = registry.default("tracks")
     for name in file.tracks:
-        require(name, TRACKS, f"{place}: there is no track")
+        require(name, registry.methods["tracks"], f"{place}: there is no track")
+    for name in tracks:
+        require(name, registry.methods["tracks"], "--track: there is no track")
+    stated = dict(file.tracks) or {default: {}}
+    stated |= {name: {} for name in tracks if name not in stated}
+    reader = EntryReader(registry, origins.get("tracks", Path.cwd()))
+    entries = {
+        name: TrackEntry.read(
+            name, values.get("tracks", {}).get(name, {}), reader, lists["attacks"], place
+        )
+        for name in [*stated, default]
+    }
+    model = {"use": registry.default("models")} | dict(values.get("model", {}))
     suite = Suite(
         name=file.name or ("suite" if isinstance(source, Mapping) else Path(source).stem),
         seeds=list(dict.fromkeys(file.seeds)),
         scaling=file.scaling,
         **lists,
         portfolio=[e.name for e in lists["defenses"]] if file.portfolio is None else file.portfolio,
-        model=Model.parse(file.model, f"{place}: [model]"),
-        tracks={
-            name: TRACKS[name].parse(settings, f"{place}: [tracks.{name}]")
-            for name, settings in (file.tracks or {"transfer": {}}).items()
-        },
+        model=EntryReader(registry, origins.get("model", Path.cwd())).read(
+            "models", model, f"{place}: [model]"
+        ),
+        tracks={name: entries[name] for name in stated},
+        default_track=entries[default],
         report=Report(file.report, f"{place}: [report]", origins.get("report")),
     )
     for i, item in enumerate(values.get("add", [])):
@@ -177,7 +242,7 @@ def _with_system(suite: Suite, item: Any, reader: EntryReader, place: str) -> Su
     tracks = dict(suite.tracks)
     for key, track in tracks.items():
         if track.selectors is not None and name in [e.name for e in suite.selectors]:
-            tracks[key] = track.model_copy(update={"selectors": sorted({*track.selectors, name})})
+            tracks[key] = replace(track, selectors=sorted({*track.selectors, name}))
     return replace(suite, tracks=tracks)
 
 
@@ -198,7 +263,8 @@ def _follow_renamed_datasets(suite: Suite) -> None:
     """`per_dataset` may call a dataset by its registered name, unless an entry has that name."""
     names = {entry.name for entry in suite.datasets}
     renamed = [entry for entry in suite.datasets if entry.method.name not in names]
-    for entry in suite.attacks + suite.defenses + suite.selectors:
+    added = [entry for track in suite.tracks.values() for entry in track.attacks]
+    for entry in suite.attacks + suite.defenses + suite.selectors + added:
         for dataset in renamed:
             if variant := entry.per_dataset.get(dataset.method.name):
                 entry.per_dataset.setdefault(dataset.name, variant)
@@ -208,6 +274,7 @@ def _check_names(suite: Suite, registry: Registry, place: str) -> None:
     """Each name means one thing, and each reference finds it."""
     systems = suite.defenses + suite.selectors
     listed = [[e.name for e in entries] for entries in (suite.datasets, suite.attacks, systems)]
+    listed += [[entry.name for entry in track.attacks] for track in suite.tracks.values()]
     for names in (*listed, suite.portfolio):
         for name, count in Counter(names).items():
             if count > 1:
@@ -253,4 +320,5 @@ def _check_report(suite: Suite) -> None:
         name: always + (selectors if track.selectors is None else track.selectors)
         for name, track in suite.tracks.items()
     }
-    suite.report.check(scored, [CLEAN, *(entry.name for entry in suite.attacks)])
+    added = [entry for track in suite.tracks.values() for entry in track.attacks]
+    suite.report.check(scored, [CLEAN, *(entry.name for entry in suite.attacks + added)])

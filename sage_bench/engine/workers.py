@@ -72,7 +72,7 @@ class Processes(Workers):
         if pool := self.busy.pop(step.key, None):
             if isinstance(future.exception(), BrokenProcessPool):
                 methods = [call.entry.method for call in gather(step.arguments, Call)]
-                where = "".join(f" in {m.name} of {m.package}" for m in methods[:1])
+                where = "".join(f" in {m.name} of {m.package}" for m in methods[-1:])
                 return Fault(
                     f"Its process died{where}. If memory ran out, use fewer --jobs or `max_rows`."
                 )

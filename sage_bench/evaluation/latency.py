@@ -7,18 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from sage_bench.data.rows import Rows
-from sage_bench.evaluation.track import Finding
+from sage_bench.evaluation.finding import Finding
 
 SINGLE_ROWS = 50
 BATCH_ROWS = 4096
 
 
-def of(detector: nn.Module, rows: Rows) -> Finding:
-    return of_all([detector], rows)
-
-
 @torch.no_grad()
-def of_all(members: Sequence[nn.Module], rows: Rows) -> Finding:
+def latency(members: Sequence[nn.Module], rows: Rows) -> Finding:
     """Milliseconds a row to ask every one of `members`: medians, after a first call."""
 
     def milliseconds(x: Tensor) -> float:

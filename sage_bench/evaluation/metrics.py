@@ -25,7 +25,6 @@ def summarise(matrix: np.ndarray) -> dict[str, Any]:
         "macro_f1": macro_f1(matrix),
         "accuracy": float(matrix.trace() / rows.sum()),
         "balanced_accuracy": float(np.mean(matrix.diagonal()[rows > 0] / rows[rows > 0])),
-        "confusion": matrix.tolist(),
     }
 
 

@@ -31,6 +31,8 @@ class Sample(Rows):
     population: np.ndarray
     """How many rows of each class the held-out rows were drawn from."""
     benign: int | None
+    clipped: float = 0
+    """Once they are attacked: the share whose proposed points lay outside the threat."""
 
     @classmethod
     def of(
@@ -73,10 +75,23 @@ class Sample(Rows):
         matrix = metrics.confusion(self.y[: self.held_out].cpu(), drawn, self.classes)
         return matrix / len(drawn) if len(drawn) > 1 else matrix
 
-    def scores(self, answers: np.ndarray) -> dict[str, Any]:
-        """The score fields of a record."""
-        fields = metrics.summarise(self.confusion(answers)) | {"rows": self.held_out}
-        return fields | self.rates(answers)
+    def scores(self, answers: np.ndarray, rates: bool = True) -> dict[str, Any]:
+        """The score fields of a record, from answers `(n,)` or `(draws, n)`."""
+        matrix = self.confusion(answers)
+        fields = metrics.summarise(matrix * self._weights[:, None])
+        fields |= {"rows": self.held_out, "confusion": matrix.tolist()}
+        return fields | self.rates(answers) if rates else fields
+
+    def weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """What each row counts for in accuracy, and in balanced accuracy."""
+        y = self.y.cpu().numpy()
+        balanced = (np.arange(len(y)) < self.held_out) / self.counts.clip(min=1)[y]
+        return balanced * self.population[y], balanced
+
+    @property
+    def _weights(self) -> np.ndarray:
+        """How many rows of the population one held-out row of each class stands for."""
+        return self.population / self.counts.clip(min=1)
 
     def rates(self, answers: np.ndarray) -> dict[str, Any]:
         """Any attack class counts as a detection, and as an alarm."""

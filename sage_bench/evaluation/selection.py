@@ -13,10 +13,21 @@ from sage_bench.contracts import Selector, Strategy
 from sage_bench.data.rows import Rows
 from sage_bench.data.split import Split
 from sage_bench.evaluation import outcomes
+from sage_bench.evaluation.finding import Finding
 from sage_bench.evaluation.outcomes import Outcomes
-from sage_bench.evaluation.stages import Rules
-from sage_bench.evaluation.track import Finding
+from sage_bench.evaluation.stages import ThreatSettings
 from sage_bench.models import detectors
+from sage_bench.settings import Settings
+
+
+class SelectorTraining(Settings):
+    """Selectors learn from these `parts` of the split, attacked on the undefended net."""
+
+    eps: float
+    parts: list[str]
+    max_rows: int | None
+    threat: ThreatSettings
+    rank_per_attack: bool
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,7 @@ class SelectorRows:
 
 @dataclass(frozen=True)
 class Choice:
-    """The rows of the examples that a selector learns from, and what they cost."""
+    """Which of the attacked rows a selector learns from, and what they cost."""
 
     rows: np.ndarray
     labels_read: int
@@ -50,7 +61,7 @@ def tabulate(
     baseline: nn.Module,
     split: Split,
     eps: float,
-    rules: Rules,
+    settings: ThreatSettings,
     rank_per_attack: bool,
 ) -> SelectorRows:
     """Ask every member about every attacked row."""
@@ -64,7 +75,7 @@ def tabulate(
         sources=sources,
         classes=len(split.classes),
         baseline=baseline,
-        threat=replace(rules.threat(split, eps, x.device), train=None),
+        threat=replace(settings.threat(split, eps, x.device), train=None),
         rank_per_attack=rank_per_attack,
     )
     return SelectorRows(x, found)

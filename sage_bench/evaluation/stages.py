@@ -13,24 +13,26 @@ import pandas as pd
 import torch
 from torch import nn
 
-from sage_bench.contracts import Attack, Dataset, Defense
+from sage_bench.contracts import Attack, Dataset, Defense, Model
 from sage_bench.data.rows import Rows
 from sage_bench.data.split import SHARES, Split, stratified_sample
 from sage_bench.data.table import Labelled, Table, label
 from sage_bench.errors import MethodError
-from sage_bench.evaluation.attack import attack as run_attack
+from sage_bench.evaluation.attack import hold, propose
 from sage_bench.evaluation.sample import Sample
 from sage_bench.models import detectors
 from sage_bench.models.raw import Decoded
-from sage_bench.models.training import Model, Task
+from sage_bench.models.training import Task
 from sage_bench.settings import Settings
 from sage_bench.threats.constraints.checker import shares
-from sage_bench.threats.threat import Threat
+from sage_bench.threats.threat import Norm, Threat
 
 
-class Rules(Settings):
+class ThreatSettings(Settings):
     """How far a replayed attack may go, besides its epsilon."""
 
+    norm: Norm = "linf"
+    """How epsilon is measured."""
     categories_move: bool = False
     """One-hot columns move as numbers do, also in the attacks that defenses train on."""
     range_limits: bool = True
@@ -42,6 +44,7 @@ class Rules(Settings):
         held = replace(
             Threat.of(split.space, eps, device), train=split.train, constraints=split.constraints
         )
+        held = replace(held, norm=self.norm)
         if self.categories_move:
             held = held.with_categories()
         if not self.range_limits:
@@ -106,6 +109,7 @@ def train(
     task = Task(
         training, validation, classes, split.benign, split.space, model, baseline, categories_move
     )
+    task.constraints = split.constraints
     detector = task.baseline if defense is None else defense.fit(task)
     if not isinstance(detector, nn.Module):
         raise MethodError(f"{type(defense).__name__}.fit must give a torch module.")
@@ -125,19 +129,15 @@ def adopt(defense: Defense, data: Labelled, split: Split, model: Model, device: 
 
 
 def attack(
-    method: Attack, detector: nn.Module, rows: Rows, split: Split, eps: float, rules: Rules
-) -> Rows:
-    reach = math.inf if method.minimal and not rules.bound_minimal else eps
-    x = run_attack(method, detector, rows.x, rows.y, rules.threat(split, reach, rows.x.device))
-    return replace(rows, x=x)
-
-
-def idle(rows: Rows, eps: list[float], sets: list[Rows]) -> str:
-    """Says at which epsilons an attack moved no row, if at any."""
-    still = [f"{e:g}" for e, moved in zip(eps, sets, strict=True) if torch.equal(moved.x, rows.x)]
-    return f"moved no row at epsilon {', '.join(still)}" if still else ""
-
-
-def require_moved(rows: Rows, eps: list[float], sets: list[Rows]) -> None:
-    if fault := idle(rows, eps, sets):
-        raise MethodError(f"The attack {fault}, so it tests no defense.")
+    method: Attack,
+    detector: nn.Module,
+    rows: Sample,
+    split: Split,
+    eps: float,
+    settings: ThreatSettings,
+) -> Sample:
+    reach = math.inf if method.minimal and not settings.bound_minimal else eps
+    threat = settings.threat(split, reach, rows.x.device)
+    x = hold(method, proposed := propose(method, detector, rows.x, rows.y, threat), rows.x, threat)
+    clipped = torch.cdist(proposed[:, None], x[:, None], p=math.inf) > eps / 100
+    return replace(rows, x=x, clipped=clipped.double().mean().item())

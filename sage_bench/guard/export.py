@@ -47,7 +47,7 @@ def export(
     )
     (builder,), tracks = planned.plan.builders, planned.suite.tracks
     # A track may train selectors in its own way. The system is the one that most tracks scored.
-    steps = {name: builder.systems(tracks[name])[system] for name in planned.plan.tracks}
+    steps = {name: builder.on(name).systems[system] for name in planned.plan.tracks}
     keys = [step.key for step in steps.values()]
     step = max(steps.values(), key=lambda step: keys.count(step.key))
     if step.key[:16] not in origin.keys:
@@ -78,7 +78,7 @@ def export(
             version=results.environment["sage-bench"],
             protocol=results.protocol,
             scaling=planned.suite.scaling,
-            threats={name: tracks[name].model_dump(mode="json") for name in same},
+            threats={name: tracks[name].dump() for name in same},
             constraints=data.table.constraints and data.table.constraints.model_dump(mode="json"),
             scores=[record for record in records if record["track"] in same],
         ),

@@ -5,52 +5,27 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from sage_bench.contracts import Model
 from sage_bench.data.rows import Rows
 from sage_bench.data.space import Space
 from sage_bench.errors import MethodError
 from sage_bench.models.detectors import BATCH
 from sage_bench.models.stepping import Adam, Replayed, Step
-from sage_bench.settings import Settings
-from sage_bench.threats.threat import Threat
+from sage_bench.threats.constraints.declaration import Constraints
+from sage_bench.threats.threat import Norm, Threat
 
 Net = TypeVar("Net", bound=nn.Module)
 Loss = Callable[[Any, Tensor, Tensor], Tensor]
-Width = Annotated[int, Field(gt=0, le=4096)]
-"""A setting for the units of a layer, limited so that a slip of the hand cannot fill the memory."""
-Widths = Annotated[list[Width], Field(max_length=16)]
-
-
-class Model(Settings):
-    """A suite's `[model]`: the net and the training budget that every defense starts from."""
-
-    hidden: Widths = Field(default=[50, 30, 20])
-    """The widths of the ReLU layers."""
-    epochs: PositiveInt = 50
-    """The most passes over the training rows."""
-    batch_size: PositiveInt | None = None
-    """By default a hundredth of the training rows, from 32 to 512."""
-    learning_rate: PositiveFloat = 0.003
-    """Adam's step size."""
-    anneal: bool = False
-    """Lower the step size evenly, to 0 at the end of the last epoch."""
-    patience: PositiveInt = 5
-    """Stop after this many epochs in which the validation loss fell by less than `min_gain`."""
-    min_gain: float = Field(default=0.001, ge=0)
-    min_steps: int = Field(default=500, ge=0)
-    """No epoch is judged before this many steps, or a small table stops before its rare classes."""
-    balance: float = Field(default=0, ge=0, le=1)
-    """How far rare classes are oversampled: 0 takes rows as they come, 1 each class equally."""
 
 
 def plain_loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
@@ -75,6 +50,7 @@ class Task:
     """The harmless classes of the files, where the benign class stands for several."""
     frame: pd.DataFrame | None = None
     """For a `raw` defense: the training and validation rows as they were read, by `source`."""
+    constraints: Constraints | None = None
 
     def raw(self, rows: Rows) -> dict[str, np.ndarray]:
         """Some of the training or validation rows, as a `raw` defense's module takes them."""
@@ -98,15 +74,19 @@ class Task:
             self.undefended = self.fit(self.new_model(), static=True)
         return self.undefended
 
-    def threat(self, eps: float) -> Threat:
-        threat = Threat.of(self.space, eps, self.device)
-        return threat.with_categories() if self.categories_move else threat
+    def threat(self, eps: float | str, norm: Norm = "linf") -> Threat:
+        """The threat of this epsilon, or of this level of the dataset's constraints."""
+        known: Any = {"train": self.train, "constraints": self.constraints, "norm": norm}
+        threat = replace(Threat.of(self.space, 0, self.device), **known)
+        if isinstance(eps, str):
+            return threat.at_level(eps, self.train.x[:: 1 + len(self.train) // 10_000])
+        return threat.at(eps).with_categories() if self.categories_move else threat.at(eps)
 
-    def new_model(self, hidden: list[int] | None = None, inputs: int = 0) -> nn.Sequential:
-        """An untrained net of the suite's shape, or with these `hidden` widths or `inputs`."""
-        widths = [inputs or self.space.width, *(self.model.hidden if hidden is None else hidden)]
-        layers = [part for a, b in pairwise(widths) for part in (nn.Linear(a, b), nn.ReLU())]
-        return nn.Sequential(*layers, nn.Linear(widths[-1], len(self.classes))).to(self.device)
+    def new_model(self, hidden: list[int] | None = None, inputs: int = 0) -> nn.Module:
+        """An untrained net of the suite's model, or with these `hidden` widths or `inputs`."""
+        hidden = self.model.hidden if hidden is None else hidden
+        net = self.model.new_net(inputs or self.space.width, hidden, len(self.classes))
+        return net.to(self.device)
 
     def fit(
         self,
@@ -129,7 +109,7 @@ class Task:
         state in tensors, draws from torch alone, and reads no value into Python. A GPU then replays
         the step as a CUDA graph, several times faster.
         """
-        plan = Model(**self.model.model_dump() | settings)
+        plan = type(self.model)(**self.model.model_dump() | settings)
         size = plan.batch_size or min(max(len(self.train) // 100, 32), 512)
         model.to(self.device)
         adam = Adam(model.parameters(), torch.tensor(plan.learning_rate, device=self.device))
@@ -141,7 +121,8 @@ class Task:
                 adam.descend(value := loss(model, x, y))
             return value.detach()
 
-        step: Step = Replayed(learn) if static and self.device.type == "cuda" else learn
+        replayable = static and plan.static and self.device.type == "cuda"
+        step: Step = Replayed(learn) if replayable else learn
         validation = self.validation.draw(plan.balance)
         best, best_state, waited = math.inf, None, 0
         for epoch in range(plan.epochs):

@@ -22,10 +22,13 @@ MAX_ENTRIES = 5_000
 """In one list, counting each point of a sweep, each strategy and each `per_dataset` table."""
 
 
-class Keys(Settings):
+class UseKey(Settings):
     """The keys of an entry that are the harness's. All others are the method's parameters."""
 
     use: str
+
+
+class Keys(UseKey):
     name: str | None = Field(default=None, min_length=1, max_length=200)
 
 
@@ -49,12 +52,14 @@ class SelectorKeys(VaryingKeys):
     """Attacks that the selector never sees while it learns."""
 
 
-KEYS: dict[str, type[Keys]] = {
+KEYS: dict[str, type[UseKey]] = {
     "datasets": DatasetKeys,
     "attacks": VaryingKeys,
     "defenses": VaryingKeys,
     "strategies": Keys,
     "selectors": SelectorKeys,
+    "models": UseKey,
+    "tracks": UseKey,
 }
 
 
@@ -130,8 +135,8 @@ class EntryReader:
         schema = KEYS[kind]
         keys = schema.parse({k: v for k, v in table.items() if k in schema.model_fields}, place)
         (method,) = self.registry.find(keys.use, [kind], place)
-        name = keys.name or keys.use
-        place = f"{place} ({name})"
+        name = getattr(keys, "name", None) or keys.use
+        place = f"{place} ({name})" if isinstance(keys, Keys) else place
         values = self._parameters(method, table, place)
         anchored = substitute(values, Path, lambda path: self.folder / path.expanduser())
         parameters = method.cls.parse(to_jsonable_python(anchored), place).model_dump(mode="json")

@@ -91,6 +91,15 @@ class Registry:
         message = f"there is no {what} named {name!r}. {hint}"
         raise InputError("\n".join([f"{place}: {message}" if place else message, *self.broken]))
 
+    def default(self, kind: str) -> str:
+        """The name of the model or track that a suite gets if it names none."""
+        named = (m for m in self.methods[kind].values() if vars(m.cls).get("default"))
+        if (method := min(named, key=lambda m: m.package != "sage-bench", default=None)) is None:
+            raise InputError(
+                "\n".join([f"no plugin offers a default among the {kind}.", *self.broken])
+            )
+        return method.name
+
     def adopt(self, cls: type[Method]) -> Registered:
         """Register a class passed from Python, unless it is known."""
         return self._add(self.identify(cls))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sage_bench.report import caveats
 from sage_bench.report.blocks import Block, Bold, Text, counted, listed
-from sage_bench.report.scores import ALARM_ACCURACY, METRICS, RANKING, RATES, REFERENCES, Scores
+from sage_bench.report.scores import ALARM_ACCURACY, RANKING, RATES, REFERENCES, Scores, metric_name
 from sage_bench.report.stats import ROUNDING, Estimate, ordered, p_value, winner
 from sage_bench.results import CLEAN, UNDEFENDED
 
@@ -27,13 +27,13 @@ NO_VERDICT = {
 
 def section(tracks: dict[str, list[Scores]]) -> Iterator[Block]:
     deciding: dict[str, Scores] = {}
-    for track in reversed(DECIDING):
+    for track in reversed([*DECIDING, *(name for name in tracks if name not in DECIDING)]):
         deciding |= {scores.dataset.name: scores for scores in tracks.get(track, [])}
     for scores in deciding.values():
         yield Text(list(_answer(scores)), console=True)
     if not deciding:
         yield Text("No system was scored.", console=True)
-    elif any(DECIDING[s.track] is REPLAYED and s.attacks for s in deciding.values()):
+    elif any(DECIDING.get(s.track) is REPLAYED and s.attacks for s in deciding.values()):
         yield Text(
             "Replayed attacks flatter a defense. Only the worst-case track attacks each system "
             "itself.",
@@ -42,8 +42,9 @@ def section(tracks: dict[str, list[Scores]]) -> Iterator[Block]:
 
 
 def _answer(scores: Scores) -> Iterator[str]:
-    metric, where = DECIDING[scores.track]
+    metric, where = DECIDING.get(scores.track) or (scores.metric, f"on the {scores.track} track")
     attack, where = (None, where) if scores.attacks else (CLEAN, "on clean rows")
+    where += " (L2)" * (attack is None and scores.settings.get("norm") == "l2")
     entered = [system for system in scores.listed if system not in REFERENCES]
     found = {s: scores.of(s, metric, attack) for s in entered if scores.is_ranked(s)}
     ranked = ordered(found)
@@ -61,7 +62,7 @@ def _answer(scores: Scores) -> Iterator[str]:
     yield Bold(first) if won else listed(level)
     verb = "wins with" if won else "scores highest, with" if others else "alone is ranked, with"
     yield f" {'share the highest score,' if len(level) > 1 else verb}"
-    yield f" {top} {METRICS[metric]} {where}"
+    yield f" {top} {metric_name(metric)} {where}"
     below = list(ranked)[len(level) :]
     rivals = dict.fromkeys([*below[:1], *(name for name in below if name == UNDEFENDED)])
     if rivals:

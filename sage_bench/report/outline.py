@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from sage_bench.report import answer, claims, evasion, provenance, transfer, views, worst_case
+from sage_bench.report import (
+    answer,
+    claims,
+    evasion,
+    generic,
+    provenance,
+    transfer,
+    views,
+    worst_case,
+)
 from sage_bench.report.blocks import Block, Heading
 from sage_bench.report.scores import Scores, by_track, declared
 from sage_bench.results import Results
@@ -15,7 +24,7 @@ SECTIONS: dict[str, Callable[[list[Scores]], Iterable[Block]]] = {
     "worst-case": worst_case.section,
     "evasion": evasion.section,
 }
-"""For each track, a function from its scores on each dataset to its section."""
+"""The tracks with a section of their own, drawn from their scores on each dataset."""
 
 
 def blocks(results: Results) -> Iterator[Block]:
@@ -31,7 +40,7 @@ def blocks(results: Results) -> Iterator[Block]:
     for view in leading:
         yield from views.draw(view, tracks[view.track], report.figures)
     for name, track in tracks.items():
-        yield from SECTIONS[name](track) if name in SECTIONS else ()
+        yield from SECTIONS.get(name, generic.section)(track)
     if others := [view for view in report.views if not view.lead and view.track in tracks]:
         yield Heading("Experiments")
     for view in others:

@@ -69,6 +69,10 @@ def field(part: Part | None, name: str) -> Any:
     return vars(part)[name] if name in vars(part) else (part.model_extra or {}).get(name)
 
 
+def metric_name(metric: str) -> str:
+    return METRICS.get(metric, metric.replace("_", " "))
+
+
 def declared(results: Results) -> Report:
     return Report(results.suite.get("report", {}), "suite: [report]")
 
@@ -131,8 +135,14 @@ class Scores:
         """What was measured with every seed. An attack that failed with one counts with none."""
         self.attacks = _distinct(attack for attack, _, _ in self.conditions if attack != CLEAN)
         self.epsilons = sorted({eps for _, eps, _ in self.conditions if eps})
-        self.eps_titles = [f"eps {eps:g}" for eps in self.epsilons]
+        norm = "L2 " * (self.settings.get("norm") == "l2")
+        self.eps_titles = [f"{norm}eps {eps:g}" for eps in self.epsilons]
         self.budgets = _distinct(budget for _, _, budget in self.conditions if budget)
+
+    @property
+    def metric(self) -> str:
+        """The score by which the track says that it ranks."""
+        return about.metric if (about := self.results.tracks.get(self.track)) else RANKING
 
     @cached_property
     def listed(self) -> list[str]:

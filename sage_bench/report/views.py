@@ -29,7 +29,12 @@ def averaged(scores: Scores) -> str:
         return "No attack was scored."
     attacks = counted(len(scores.attacks), "attack")
     epsilons = listed([f"{eps:g}" for eps in scores.epsilons])
-    over = f"{attacks} at epsilon {epsilons}" if epsilons else f"budgets {listed(scores.budgets)}"
+    norm = "L2 " * (scores.settings.get("norm") == "l2")
+    over = (
+        f"{attacks} at {norm}epsilon {epsilons}"
+        if epsilons
+        else f"budgets {listed(scores.budgets)}"
+    )
     return f"The average is over {over}, without the clean rows."
 
 

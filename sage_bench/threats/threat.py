@@ -1,42 +1,32 @@
-"""What an attacker may change, and the one place where attacks are held to it."""
+"""What an attacker may change. A threat gives each row a region."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
+
+from sage_bench.errors import InputError, require
+from sage_bench.threats.constraints.feasible import FeasibleSet
+from sage_bench.threats.regions import Ball, Box, Region
 
 if TYPE_CHECKING:
     from sage_bench.data.rows import Rows
     from sage_bench.data.space import Space
     from sage_bench.threats.constraints.declaration import Constraints
 
-
-class Box(NamedTuple):
-    """The least and the most that each cell of some rows may become."""
-
-    lo: Tensor
-    hi: Tensor
-
-    def clamp(self, x: Tensor) -> Tensor:
-        return x.clamp(self.lo, self.hi)
-
-    def sample(self) -> Tensor:
-        """A uniform random point of each row's box."""
-        return self.clamp(torch.lerp(self.lo, self.hi, torch.rand_like(self.lo)))
-
-    def rows(self, index: Tensor | slice) -> Box:
-        return Box(self.lo[index], self.hi[index])
+Norm = Literal["linf", "l2"]
 
 
 @dataclass(frozen=True)
 class Threat:
-    """Each `mutable` column may move by `eps`, within `lower` and `upper`, all in encoded units."""
+    """The `mutable` columns may move by `eps`, within `lower` and `upper`, all in encoded units."""
 
-    eps: float
+    eps: Any
+    """A number, or for training a tensor `(n, 1)` with one for each row."""
     lower: Tensor
     upper: Tensor
     mutable: Tensor
@@ -46,6 +36,12 @@ class Threat:
     """The detector's training rows, for an attack that learns what real traffic looks like."""
     constraints: Constraints | None = None
     """What the dataset declares valid traffic to be, for an attack that keeps to it."""
+    norm: Norm = "linf"
+    """How `eps` is measured."""
+    level: int | None = None
+    """If it is given, the `constraints` bind at this level, and `eps` is only their widest reach."""
+    target: int | None = None
+    """If it is given, an attack succeeds only where the answer is this class."""
 
     @classmethod
     def of(cls, space: Space, eps: float, device: torch.device | str = "cpu") -> Threat:
@@ -70,15 +66,48 @@ class Threat:
         """The threat in which values may leave their training range."""
         return replace(self, lower=self.lower - math.inf, upper=self.upper + math.inf)
 
-    def at(self, eps: float) -> Threat:
+    def at(self, eps: Any) -> Threat:
         return replace(self, eps=eps)
 
+    def at_level(self, name: str, x: Tensor) -> Threat:
+        """The threat that the constraints state under this name, for rows like `x`."""
+        levels = self.constraints.levels if self.constraints else []
+        if not levels or not FeasibleSet.decoded(self, x[:1]):
+            raise InputError(f"the threat {name!r} needs `constraints` with a controlled feature.")
+        require(name, levels, "the constraints have no level")
+        threat = replace(self, level=levels.index(name))
+        return threat.within(threat._feasible(x), levels.index(name))
+
+    def within(self, region: FeasibleSet, level: int) -> Threat:
+        """The threat of one level of the constraints, as wide as `region` is."""
+        reach = torch.stack([(edge - region.x).abs().amax(0) for edge in region.box]).amax(0)
+        return replace(self, eps=reach.max().item(), mutable=reach > 0, norm="linf", level=level)
+
+    @property
+    def is_box(self) -> bool:
+        return self.level is None and self.norm == "linf"
+
+    def region(self, x: Tensor) -> Region:
+        """Where each row may go."""
+        if self.level is not None:
+            return self._feasible(x)
+        if self.norm == "l2":
+            return Ball(x, self.eps * torch.ones_like(x[:, :1]), self.box(x))
+        return self.box(x)
+
     def box(self, x: Tensor) -> Box:
-        """Where each row may go. A row outside the range is still inside its own box."""
+        """How far each cell may be set. A row outside the range is still inside its own box."""
+        if self.level is not None:
+            return self._feasible(x).box
         reach = torch.where(self.mutable, self.eps, 0.0).to(x.dtype)
         # Where its two limits cross, clamp gives the second.
         return Box((x - reach).clamp_(self.lower, x), self.upper.clamp(x, x + reach))
 
     def project(self, x_adv: Tensor, x: Tensor) -> Tensor:
-        """The allowed rows nearest to `x_adv`."""
-        return self.box(x).clamp(x_adv)
+        """Allowed rows near `x_adv`."""
+        return self.region(x).clamp(x_adv)
+
+    def _feasible(self, x: Tensor) -> FeasibleSet:
+        found = FeasibleSet.decoded(self, x.detach())
+        assert found is not None
+        return found

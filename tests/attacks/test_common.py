@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import sage_bench as sb
-from sage_bench.models.gradients import batches
+from sage_bench.models.gradients import batching
 
 NAMES = ["fgsm", "bim", "pgd", "apgd", "deepfool", "zoo", "sini-fgsm", "vni-fgsm", "cafa", "capgd"]
 
@@ -89,7 +89,7 @@ def test_autograd_finds_the_same_rows(method, make_problem, opaque, success):
 
 def test_the_number_of_threads_changes_nothing(method, make_problem, monkeypatch):
     net, x, y, threat = make_problem(rows=1100)
-    monkeypatch.setattr(batches, "CPU_CELLS", 1)
+    monkeypatch.setattr(batching, "CPU_CELLS", 1)
     results = []
     try:
         for threads in (1, 2):

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy, kl_div
 
 import sage_bench as sb
-from sage_bench.models.gradients import batches
+from sage_bench.models.gradients import batching
 
 
 def objectives(name, y, classes):
@@ -31,7 +31,7 @@ def objectives(name, y, classes):
 def test_slope_and_ascend_match_autograd(
     make_problem, opaque, agree, monkeypatch, name, classes, hidden, by_hand
 ):
-    monkeypatch.setattr(batches, "CPU_CELLS", 1)
+    monkeypatch.setattr(batching, "CPU_CELLS", 1)
     net, x, y, threat = make_problem(classes, 1100, hidden)
     ours, plain = objectives(name, y, classes)
     detector, box = net if by_hand else opaque(net), threat.box(x)

@@ -7,7 +7,7 @@ from sklearn import metrics as truth
 
 import sage_bench as sb
 from sage_bench.evaluation.sample import Sample
-from sage_bench.tracks.replays import oracle, replay
+from sage_builtin.tracks.replays import oracle, replay
 
 
 def plain_sample(x, y, classes):

@@ -87,10 +87,10 @@ def test_projection_solves_an_equality_among_controlled_features():
         ranges=dict.fromkeys("abc", (-99, 99)),
     )
     rules, space = CompiledConstraints.of(stated, frame), sb.Space.fit(frame, list(frame))
-    room = sb.FeasibleSet.of(rules, space, frame, torch.from_numpy(space.encode(frame)))
-    point = room.project(room.start + torch.randn_like(room.start))
-    assert room.meets(room.values(point)).all()
-    assert (point != room.start).all()
+    region = sb.FeasibleSet.of(rules, space, frame, torch.from_numpy(space.encode(frame)))
+    point = region.project(region.start + torch.randn_like(region.start))
+    assert region.meets(region.values(point)).all()
+    assert (point != region.start).all()
     torch.testing.assert_close(point[2], point[0] + point[1], rtol=1e-9, atol=1e-9)
 
 

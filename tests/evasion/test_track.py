@@ -11,10 +11,10 @@ import sage_bench as sb
 from sage_bench.data.split import split
 from sage_bench.data.table import label
 from sage_bench.evaluation.sample import Sample
-from sage_bench.tracks.evasion.scene import attempt, stage
-from sage_bench.tracks.evasion.track import score
 from sage_builtin.defenses.gaussian_noise import Noise
 from sage_builtin.selectors.random_choice import Lottery
+from sage_builtin.tracks.evasion.problem import attempt, prepare
+from sage_builtin.tracks.evasion.track import score
 
 STATED = {
     "levels": ["little", "any"],
@@ -37,11 +37,11 @@ def flows(rows=1500):
 
 
 @pytest.fixture(scope="module")
-def scene():
+def prepared():
     np.random.seed(0)
     data = label(sb.Table(flows(), "attack", "normal", constraints=sb.Constraints(**STATED)))
     parts = split(data)
-    return stage(data, parts, Sample.of(parts, parts.test), True)
+    return prepare(data, parts, Sample.of(parts, parts.test), True)
 
 
 class Rule(nn.Module):
@@ -63,21 +63,21 @@ def by_size(x):
     return nn.functional.one_hot((x[:, 1] > 0.5).long(), 2).float()
 
 
-def exhaustive(scene, members, level):
+def exhaustive(prepared, members, level):
     """The best chance of passing that any valid row has, by trying them all."""
     best = []
-    for row in scene.frame.itertuples():
+    for row in prepared.frame.itertuples():
         most = (min(row.packets + 3, 12), int(1.5 * row.bytes)) if level == 0 else (12, 60)
         grid = itertools.product(range(row.packets, most[0] + 1), range(row.bytes, most[1] + 1))
         valid = [(p, b, b / p, row.reply) for p, b in grid if 2 * p <= b <= min(6 * p, 60)]
         frame = pd.DataFrame(valid, columns=["packets", "bytes", "mean", "reply"])
-        x = torch.from_numpy(scene.space.encode(frame))
+        x = torch.from_numpy(prepared.widest.space.encode(frame))
         best.append(np.mean([sb.predict(m, x).numpy() == 0 for m in members], axis=0).max())
     return np.mean(best)
 
 
 @pytest.mark.parametrize("kind", ["smooth", "tree", "routed", "lottery", "noisy"])
-def test_the_search_finds_what_trying_every_row_finds(scene, kind):
+def test_the_search_finds_what_trying_every_row_finds(prepared, kind):
     members = {"smooth": SMOOTH, "tree": TREE}
     detector, truth, slack = {
         "smooth": (SMOOTH, [SMOOTH], 0),
@@ -86,25 +86,25 @@ def test_the_search_finds_what_trying_every_row_finds(scene, kind):
         "lottery": (sb.Routed(Lottery(2, 1), members), [SMOOTH, TREE], 0.04),
         "noisy": (nn.Sequential(SMOOTH, Noise(0.1)), [SMOOTH], 0.04),
     }[kind]
-    clean, *levels = score(detector, scene, attempt(detector, scene, 256, []), False).records
+    clean, *levels = score(detector, prepared, attempt(detector, prepared, 256, []), False).records
     for level, record in enumerate(levels):
-        expected = 1 - exhaustive(scene, truth, level)
+        expected = 1 - exhaustive(prepared, truth, level)
         assert record["detection_rate"] == pytest.approx(expected, abs=slack + 1e-9)
         assert record["false_alarm_rate"] == clean["false_alarm_rate"]
     assert clean["detection_rate"] > levels[-1]["detection_rate"] + 0.2
 
 
-def test_lucky_answers_are_not_evasions(scene):
+def test_lucky_answers_are_not_evasions(prepared):
     coin = Rule(lambda x: torch.randn(len(x)) - 0.8416)  # passes one row in five
-    for record in score(coin, scene, attempt(coin, scene, 64, []), False).records:
+    for record in score(coin, prepared, attempt(coin, prepared, 64, []), False).records:
         assert record["detection_rate"] == pytest.approx(0.8, abs=0.04)
 
 
-def test_an_invalid_row_is_never_scored(scene):
-    found = attempt(SMOOTH, scene, 16, [])
+def test_an_invalid_row_is_never_scored(prepared):
+    found = attempt(SMOOTH, prepared, 16, [])
     found.points[0, 0, 0] += 0.5
     with pytest.raises(sb.MethodError, match="packets keeps its type"):
-        score(SMOOTH, scene, found, False)
+        score(SMOOTH, prepared, found, False)
 
 
 def run(tmp_path, tracks, **keys):

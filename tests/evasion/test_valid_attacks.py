@@ -9,13 +9,13 @@ import sage_bench as sb
 from sage_bench.data.split import split
 from sage_bench.data.table import label
 from sage_bench.evaluation.sample import Sample
-from sage_bench.evaluation.stages import Rules
-from sage_bench.tracks import costs
+from sage_bench.evaluation.stages import ThreatSettings
 from sage_builtin.attacks import denial
 from sage_builtin.attacks.cafa import CaFA
 from sage_builtin.attacks.capgd import CAPGD
 from sage_builtin.datasets.constraints.synthetic import constraints
 from sage_builtin.datasets.synthetic import Synthetic
+from sage_builtin.tracks import costs
 
 
 @pytest.fixture(scope="module", params=["standard", "log"])
@@ -44,7 +44,9 @@ def test_whole_numbers_stay_whole_and_categories_stay(task):
 
 
 def test_tabcwl0_keeps_every_success_and_never_changes_more(task):
-    (wide, broken), (narrow, still) = (run(task, task.threat(0.5), rounds=r) for r in (0, None))
+    (wide, broken), (narrow, still) = (
+        run(task, task.threat(0.5), rounds=r, constraints=0) for r in (0, None)
+    )
     wide, narrow = ((x != task.validation.x).sum(1) for x in (wide, narrow))
     assert torch.equal(broken, still)
     assert (narrow <= wide).all()
@@ -150,6 +152,6 @@ def test_the_harness_measures_an_attacks_cost(make_split):
         return torch.stack([0.05 - x[:, 0], 0 * x[:, 0]], 1)
 
     sets = [replace(rows, x=moved)]
-    found = costs.of(CAPGD(), "it", detector, rows, [0.3], sets, data, Rules()).details
+    found = costs.of(CAPGD(), "it", detector, rows, [0.3], sets, data, ThreatSettings()).details
     expected = {"eps": 0.3, "success": 2 / 3, "features_changed": 2, "distance": 0.2}
     assert found == {"cost of it": {"accepted": None, "at": [pytest.approx(expected)]}}

@@ -20,7 +20,7 @@ def scored(folder):
     origin = RunRecord.recall(sb.Results.load(folder / "run"))
     run = Run(origin.suite, cache_dir=origin.cache_dir, plugins=origin.plugins)
     (builder,) = run.plan.builders
-    systems = builder.systems(run.suite.tracks["transfer"])
+    systems = builder.systems
     return run.cache.get(builder.split.key), {n: run.cache.get(s.key) for n, s in systems.items()}
 
 

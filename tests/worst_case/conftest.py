@@ -9,14 +9,14 @@ import torch
 import sage_bench as sb
 from sage_bench.data.split import split
 from sage_bench.data.table import label
-from sage_bench.tracks.worst_case import track
-from sage_bench.tracks.worst_case.effort import Effort
-from sage_bench.tracks.worst_case.sampling import sample
 from sage_builtin.defenses.pgd_at import PgdAt
 from sage_builtin.defenses.trades import Trades
+from sage_builtin.tracks.worst_case import track
+from sage_builtin.tracks.worst_case.battery import Battery
+from sage_builtin.tracks.worst_case.sampling import sample
 
 EPSILONS = [0.01, 0.1, 0.2, 0.3]
-BRIEF = Effort(steps=8, restarts=3, queries=20, updates=25, draws=16)
+BRIEF = Battery(steps=8, restarts=3, queries=20, updates=25, draws=16)
 
 
 @pytest.fixture(scope="session")
@@ -38,20 +38,20 @@ def make_world():
         model = sb.Model(hidden=[12, 8], epochs=10, batch_size=128, learning_rate=0.01)
         task = sb.Task(data.train, data.validation, data.classes, data.benign, data.space, model)
         rows = sample(data, None, "cpu")
-        siege = track.prepare(rows, data, EPSILONS, task.baseline, [[] for _ in EPSILONS])
+        problem = track.prepare(rows, data, EPSILONS, task.baseline, [])
 
-        def score(detector, effort=BRIEF):
+        def score(detector, battery=BRIEF):
             torch.manual_seed(0)
-            return track.score(detector.eval(), rows, siege, effort).records
+            return track.score(detector.eval(), rows, problem, battery).records
 
         hardened = {"pgd-at": PgdAt(steps=3).fit(task), "trades": Trades(steps=3).fit(task)}
         return SimpleNamespace(
             data=data,
             task=task,
             rows=rows,
-            siege=siege,
+            problem=problem,
             nets={"none": task.baseline} | hardened,
-            effort=BRIEF,
+            battery=BRIEF,
             score=score,
             curve=lambda net: np.array([r["balanced_accuracy"] for r in score(net)[1:]]),
         )

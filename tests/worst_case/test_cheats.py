@@ -173,7 +173,7 @@ def test_giving_up_after_many_calls_is_refused(world):
 
 
 def test_nan_away_from_the_data_is_refused(world):
-    known = torch.cat([world.rows.x, *(sets[0] for sets in world.siege.replays)])
+    known = torch.cat([world.rows.x, *(sets[0] for sets in world.problem.replays)])
 
     def answer(x):
         strange = torch.cdist(x, known).amin(1, keepdim=True) > 0.5
@@ -207,7 +207,7 @@ def test_a_router_cannot_change_what_its_members_see(world):
 
 def test_a_structure_shown_only_to_the_certifier_earns_no_proof(world):
     net = world.nets["trades"]
-    edges = torch.cat([edge for t in world.siege.threats for edge in t.box(world.rows.x)])
+    edges = torch.cat([edge for t in world.problem.threats for edge in t.box(world.rows.x)])
     safe = {tuple(row) for row in torch.cat([edges, world.rows.x]).tolist()}
 
     class TwoFaced(nn.Module):

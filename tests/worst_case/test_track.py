@@ -10,10 +10,10 @@ from torch import nn
 
 import sage_bench as sb
 from sage_bench.models.detectors import Routed, predict
-from sage_bench.tracks.worst_case import track
-from sage_bench.tracks.worst_case.battery import assault
-from sage_bench.tracks.worst_case.sampling import sample
 from sage_builtin.defenses.gaussian_noise import Noise
+from sage_builtin.tracks.worst_case import track
+from sage_builtin.tracks.worst_case.sampling import sample
+from sage_builtin.tracks.worst_case.track import run_battery
 
 
 def linear(world):
@@ -21,7 +21,7 @@ def linear(world):
     net = world.task.fit(world.task.new_model([])).requires_grad_(False)
     rows, layer = world.rows, net[0]
     weight, bias = (part[rows.y] - part[1 - rows.y] for part in (layer.weight, layer.bias))
-    boxes = [threat.box(rows.x) for threat in world.siege.threats]
+    boxes = [threat.box(rows.x) for threat in world.problem.threats]
     return net, [(weight * box.lo).minimum(weight * box.hi).sum(1) + bias for box in boxes]
 
 
@@ -37,7 +37,7 @@ def test_a_linear_net_scores_its_closed_form_from_both_sides(world):
 def test_a_randomised_system_scores_its_expectation_not_its_unluckiest_draw(world):
     net, leads = linear(world)
     records = world.score(
-        nn.Sequential(net, Noise(2.0)), world.effort.model_copy(update={"draws": 32})
+        nn.Sequential(net, Noise(2.0)), world.battery.model_copy(update={"draws": 32})
     )
     for record, lead in zip(records[1:], leads, strict=True):
         assert record["accuracy"] == pytest.approx(norm.cdf(lead / 8**0.5).mean(), abs=0.02)
@@ -56,20 +56,22 @@ def test_a_selector_falls_wherever_its_router_can_be_steered_to_a_weak_member(wo
     def router(x):
         return torch.eye(2)[((x[:, 0] - centre).abs() < 0.03).long()]
 
-    arena = assault(
-        Routed(router, {"robust": net, "wrong": wrong}), world.siege, world.effort
-    ).arena
+    search = run_battery(
+        Routed(router, {"robust": net, "wrong": wrong}), world.problem, world.battery
+    )
     reaches = (rows.x[:, 0] - centre).abs() < 0.2
     assert reaches.sum() > 30
-    assert arena.error[2, reaches].all()
+    assert search.error[2, reaches].all()
 
 
 def test_every_broken_row_has_a_point_in_its_box_that_the_system_gets_wrong(make_world):
     world = make_world(3)
     system = Routed(lambda x: torch.eye(3)[(x[:, 1] * 4).long() % 3], world.nets)
-    arena, rows = assault(system, world.siege, world.effort).arena, world.rows
-    assert (arena.error.diff(dim=0) >= 0).all()
-    for points, error, threat in zip(arena.points, arena.error, world.siege.threats, strict=True):
+    search, rows = run_battery(system, world.problem, world.battery), world.rows
+    assert (search.error.diff(dim=0) >= 0).all()
+    for points, error, threat in zip(
+        search.points, search.error, world.problem.threats, strict=True
+    ):
         assert torch.equal(threat.project(points, rows.x), points)
         assert torch.equal(predict(system, points) != rows.y, error == 1)
 
@@ -84,9 +86,9 @@ def test_rare_classes_are_topped_up_and_weighted_back_down(world):
     benign = nn.Sequential(nn.Linear(rows.x.shape[1], 2)).requires_grad_(False)
     benign[0].weight.zero_()
     benign[0].bias.copy_(torch.tensor([1.0, 0.0]))
-    siege = track.prepare(rows, data, [0.1], world.task.baseline, [[]])
-    worst = track.score(benign, rows, siege, world.effort).records[-1]
-    (ceiling,) = track.bound(siege, rows).records
+    problem = track.prepare(rows, data, [0.1], world.task.baseline, [])
+    worst = track.score(benign, rows, problem, world.battery).records[-1]
+    (ceiling,) = track.bound(problem, rows).records
     for record, prefix in (worst, ""), (worst, "certified_"), (ceiling, ""):
         assert record[f"{prefix}accuracy"] == pytest.approx(0.97)
         assert record[f"{prefix}balanced_accuracy"] == pytest.approx(0.5)
@@ -112,7 +114,7 @@ def test_a_run_reports_bounds_and_a_name_changes_no_score(tmp_path):
     )
     results = sb.run(suite, out=tmp_path / "out", cache_dir=tmp_path / "cache", jobs=1)
     assert not results.failures
-    assert results.suite["tracks"]["worst-case"]["battery"] == 1
+    assert results.suite["tracks"]["worst-case"]["battery"] == 2
     scores = results.frame().pivot(index="eps", columns="system", values="balanced_accuracy")
     assert scores.index.tolist() == [0, 0.1, 0.2]
     assert np.array_equal(scores["a|b"], scores["gaussian-noise"])
@@ -138,9 +140,9 @@ def test_with_many_classes_the_detection_rate_is_that_of_an_exact_solver(make_wo
     world = make_world(4)
     net, rows = world.task.fit(world.task.new_model([])).requires_grad_(False), world.rows
     system = Routed(lambda x: torch.ones(len(x), 1), {"a": Detached(net)}) if hidden else net
-    found = world.score(system, world.effort.model_copy(update={"queries": 200}))
+    found = world.score(system, world.battery.model_copy(update={"queries": 200}))
     malicious = rows.x[rows.y > 0]
-    for record, threat in list(zip(found[1:], world.siege.threats, strict=True))[2:]:
+    for record, threat in list(zip(found[1:], world.problem.threats, strict=True))[2:]:
         truth = (benign_lead(net, threat.box(malicious)) < 0).mean()
         assert truth - 1e-9 <= record["detection_rate"] <= truth + 0.015
     matrix = np.array(record["confusion"])

@@ -8,6 +8,12 @@ from sage_builtin.attacks.capgd import CAPGD
 from sage_builtin.attacks.deepfool import DeepFool
 from sage_builtin.attacks.fgsm import FGSM
 from sage_builtin.attacks.pgd import PGD
+from sage_builtin.attacks.search.gradients import Decoy, MarginAPGD
+from sage_builtin.attacks.search.members import MemberAPGD
+from sage_builtin.attacks.search.neighbours import Neighbours
+from sage_builtin.attacks.search.plausible import Plausible
+from sage_builtin.attacks.search.queries import Boundary, Square
+from sage_builtin.attacks.search.surrogate import Surrogate
 from sage_builtin.attacks.sini_fgsm import SINIFGSM
 from sage_builtin.attacks.vni_fgsm import VNIFGSM
 from sage_builtin.attacks.zoo import ZOO
@@ -26,4 +32,12 @@ def sage_attacks() -> dict[str, type[sb.Attack]]:
         "vni-fgsm": VNIFGSM,
         "cafa": CaFA,
         "capgd": CAPGD,
+        "margin-apgd": MarginAPGD,
+        "member-apgd": MemberAPGD,
+        "decoy": Decoy,
+        "surrogate": Surrogate,
+        "neighbours": Neighbours,
+        "square": Square,
+        "boundary": Boundary,
+        "plausible": Plausible,
     }

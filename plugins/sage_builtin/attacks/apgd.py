@@ -24,9 +24,9 @@ class AutoPGD(sb.Attack):
     """What to raise. DLR needs three classes; with two, the margin takes its place."""
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        box, loss, size = threat.box(x), self.objective(y), self.step_size or 2 * threat.eps
+        region, loss, size = threat.region(x), self.objective(y), self.step_size or 2 * threat.eps
         attempts = (
-            sb.adaptive_ascend(detector, box.sample(), loss, box, self.steps, size, y=y)
+            sb.adaptive_ascend(detector, region.sample(), loss, region, self.steps, size, y=y)
             for _ in range(self.restarts)
         )
         return reduce(sb.Best.merge, attempts).x

@@ -30,7 +30,7 @@ class CAPGD(sb.Attack):
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
         eps = threat.eps * (1 - self.margin)
         valid = Valid(detector, x, threat, threat.at(eps).box(x))
-        loss, box, penalty = sb.cross_entropy(y), valid.box, valid.penalty if valid.room else None
+        loss, box, penalty = sb.cross_entropy(y), valid.box, valid.penalty if valid.region else None
         attempts = (
             sb.adaptive_ascend(
                 valid, start, loss, box, self.steps, 2 * eps, y=y, penalty=penalty, rewind=False
@@ -46,20 +46,20 @@ class Valid(nn.Module):
     def __init__(self, detector: nn.Module, x: Tensor, threat: sb.Threat, box: sb.Box):
         super().__init__()
         self.detector, self.x, self.eps, self.outer = detector, x, threat.eps, threat.box(x)
-        self.shape, self.room = Structure(threat, x.shape[1]), sb.FeasibleSet.decoded(threat, x)
+        self.shape, self.region = Structure(threat, x.shape[1]), sb.FeasibleSet.decoded(threat, x)
         low, high = self.shape.limits(x.T, box.lo.T, box.hi.T)
-        if self.room:
+        if self.region:
             self.controlled = [
-                self.room.space.columns.index(name) for name in self.room.rules.controlled
+                self.region.space.columns.index(name) for name in self.region.rules.controlled
             ]
             least, most = torch.zeros_like(low), torch.zeros_like(high)
-            least[self.controlled] = (self.room.low - self.room.start).to(x)
-            most[self.controlled] = (self.room.high - self.room.start).to(x)
+            least[self.controlled] = (self.region.low - self.region.start).to(x)
+            most[self.controlled] = (self.region.high - self.region.start).to(x)
             low, high = low.maximum(least), high.minimum(most)
-            low, high = self.narrowed(self.room, low), self.narrowed(self.room, high)
+            low, high = self.narrowed(self.region, low), self.narrowed(self.region, high)
         self.box = sb.Box(*(box.clamp(self.shape.point(x.T, edge).T) for edge in (low, high)))
 
-    def narrowed(self, room: sb.FeasibleSet, edge: Tensor) -> Tensor:
+    def narrowed(self, region: sb.FeasibleSet, edge: Tensor) -> Tensor:
         """Pull each feature's edge in until it alone keeps the derived features within epsilon.
 
         A penalty cannot do that where a derived feature jumps, or moves thousands of times faster.
@@ -67,7 +67,7 @@ class Valid(nn.Module):
         for feature in self.controlled:
             rows = edge[feature].nonzero()[:, 0]
             for retreat in range(1, RETREATS + 1):
-                some, shift = room.only(rows.cpu()), edge.new_zeros(len(edge), len(rows))
+                some, shift = region.rows(rows.cpu()), edge.new_zeros(len(edge), len(rows))
                 shift[feature] = edge[feature, rows]
                 given = some.encode(some.values(self.raw(some, shift)))
                 out = (self.outer.rows(rows).clamp(given) != given).any(1)
@@ -87,31 +87,31 @@ class Valid(nn.Module):
             self.shape.whole, exact.detach().round() + (exact - exact.detach()), exact
         )
 
-    def raw(self, room: sb.FeasibleSet, shift: Tensor) -> Tensor:
-        return room.start + shift[self.controlled].cpu()
+    def raw(self, region: sb.FeasibleSet, shift: Tensor) -> Tensor:
+        return region.start + shift[self.controlled].cpu()
 
     def rows(self, shift: Tensor) -> Tensor:
-        if room := self.room:
-            return room.encode(room.values(self.raw(room, shift)))
+        if region := self.region:
+            return region.encode(region.values(self.raw(region, shift)))
         return self.shape.point(self.x.T, shift).T
 
     def penalty(self, point: Tensor) -> Tensor:
         """Broken relations, and derived features that have left the budget."""
-        assert self.room
-        values = self.room.values(self.raw(self.room, self.shift(point)))
-        return self.room.penalty(values).to(point) + self.excess(self.room.encode(values))
+        assert self.region
+        values = self.region.values(self.raw(self.region, self.shift(point)))
+        return self.region.penalty(values).to(point) + self.excess(self.region.encode(values))
 
     def excess(self, rows: Tensor) -> Tensor:
         return (rows - self.outer.clamp(rows).detach()).abs().sum(1) / max(self.eps, 1e-30)
 
     def settle(self, point: Tensor) -> Tensor:
         """Valid rows: each is repaired, and while that fails, moved halfway back to its own."""
-        if not (room := self.room):
+        if not (region := self.region):
             return self.box.clamp(self.rows(self.shift(point)))
-        result, wanted = self.x, self.raw(room, self.shift(point))
+        result, wanted = self.x, self.raw(region, self.shift(point))
         for retreat in reversed(range(RETREATS)):
-            values = room.values(room.project(room.start.lerp(wanted, 0.5**retreat)))
-            rows = room.encode(values)
-            valid = room.meets(values).to(rows.device) & (self.excess(rows) == 0)
+            values = region.values(region.project(region.start.lerp(wanted, 0.5**retreat)))
+            rows = region.encode(values)
+            valid = region.meets(values).to(rows.device) & (self.excess(rows) == 0)
             result = torch.where(valid[:, None], rows, result)
         return result

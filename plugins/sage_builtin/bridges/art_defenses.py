@@ -83,9 +83,8 @@ class ArtDefense(Trained):
             return nn.functional.cross_entropy(model(rows), torch.as_tensor(labels).to(x))
 
         if layer.preprocessor.apply_fit:
-            net = task.new_model(self.hidden)
             width = layer.process(task.train.x[:2], one_hot[:2])[0].shape[1]
-            net[0] = nn.Linear(width, len(net.get_parameter("0.bias")))
+            net = task.new_model(self.hidden, inputs=width)
             trained: nn.Module = self.train(task, net, loss, static=False)
         else:
             trained = task.baseline

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 import sage_bench as sb
-from sage_builtin.defenses.common import Epsilons, Trained, sharpen, threats
+from sage_builtin.defenses.common import Epsilons, Trained, layers, sharpen, threats
 
 SPREAD = 4
 """Hidden units lie in [0, 1], so new scores need this factor to reach confident margins."""
@@ -59,9 +59,10 @@ class Certified(Trained):
         balance = float(2 * sizes.min() < sizes.max()) if self.balance is None else self.balance
         sample = task.train.draw(balance, 10_000).x
         ramps = place_ramps(sample, threat(sample), self.ramps)
-        rest = task.new_model(self.hidden, inputs=len(ramps.column))
+        rest = layers(sb.Model().new_net(len(ramps.column), self.hidden, len(task.classes)))
         net = nn.Sequential(ramps, *(nn.Hardtanh(0, 1) if type(p) is nn.ReLU else p for p in rest))
-        sharpen(net, SPREAD / PACE)
+        net.to(task.device)
+        sharpen(net, SPREAD / PACE, len(task.classes))
         for layer in list(net)[1:-1:2]:
             nn.init.constant_(layer.get_parameter("bias"), 0.5)  # half way between the limits
         usual = min(24, task.model.epochs, max(6, math.ceil(1_400_000 / len(task.train))))
@@ -69,14 +70,14 @@ class Certified(Trained):
 
         def loss(model: nn.Sequential, x: Tensor, y: Tensor) -> Tensor:
             drawn = threat(x)
-            eps: Any = drawn.eps * (task.epoch / (self.warm * epochs)).clamp(max=1)
+            eps = drawn.eps * (task.epoch / (self.warm * epochs)).clamp(max=1)
             worst = -PACE * sb.interval_margins(model, drawn.at(eps).box(x), y)
             log_p = -cross_entropy(worst, y, reduction="none")
             return (1 - (self.give_up * log_p).exp().mean()) / self.give_up
 
         with loosened(net, lambda: 1 - task.epoch / epochs):
             self.train(task, net, loss, epochs=epochs, warmup=epochs, anneal=True, balance=balance)
-        return sharpen(net, PACE)
+        return sharpen(net, PACE, len(task.classes))
 
 
 def loosened(net: nn.Sequential, strength: Callable[[], Tensor]) -> ExitStack:

@@ -17,7 +17,7 @@ class Trained(sb.Defense):
     """A defense that trains a net of its own, by default as the suite's `[model]` says."""
 
     hidden: sb.Widths | None = None
-    """The widths of the ReLU layers, in place of the suite's."""
+    """The widths of the hidden layers, in place of the suite's."""
     epochs: PositiveInt | None = None
     """The most passes over the training rows, in place of the suite's."""
     learning_rate: PositiveFloat | None = None
@@ -31,24 +31,34 @@ class Trained(sb.Defense):
         return task.fit(model, loss, **{"static": True, **own, **options})
 
 
-def threats(task: sb.Task, eps: float | list[float]) -> Callable[[Tensor], sb.Threat]:
+def threats(
+    task: sb.Task, eps: float | list[float], norm: sb.Norm = "linf"
+) -> Callable[[Tensor], sb.Threat]:
     """A function from a batch to its threat. Given several epsilons, each row draws its own."""
     if not isinstance(eps, list):
-        threat = task.threat(eps)
+        threat = task.threat(eps, norm)
         return lambda x: threat
-    threat, choices = task.threat(max(eps)), torch.tensor(eps, device=task.device)
+    threat, choices = task.threat(max(eps), norm), torch.tensor(eps, device=task.device)
 
     def draw(x: Tensor) -> sb.Threat:
-        column: Any = choices[torch.randint(len(choices), (len(x), 1), device=x.device)]
+        column = choices[torch.randint(len(choices), (len(x), 1), device=x.device)]
         return threat.at(column)
 
     return draw
 
 
+def layers(net: nn.Module) -> list[nn.Module]:
+    return list(net) if type(net) is nn.Sequential else [net]
+
+
 @torch.no_grad()
-def sharpen(net: nn.Sequential, factor: float) -> nn.Sequential:
-    """Multiply the net's scores by `factor`, in its last layer."""
-    for weight in net[-1].parameters():
+def sharpen(net: nn.Module, factor: float, classes: int) -> nn.Module:
+    """Multiply the net's scores by `factor`: in its last layer, if that is linear."""
+    if type(last := layers(net)[-1]) is not nn.Linear:
+        last = nn.Linear(classes, classes, bias=False).to(next(net.parameters()))
+        net = nn.Sequential(net, last).train(net.training)
+        nn.init.eye_(last.weight)
+    for weight in last.parameters():
         weight.mul_(factor)
     return net
 
@@ -58,6 +68,8 @@ class Adversarial(Trained):
 
     eps: Epsilons = 0.1
     """The training budget. Given a list, each row of each batch draws one."""
+    norm: sb.Norm = "linf"
+    """How `eps` is measured."""
     steps: PositiveInt = 10
     """The steps of the inner attack."""
     step_size: PositiveFloat | None = None
@@ -66,8 +78,8 @@ class Adversarial(Trained):
     def worst(
         self, model: nn.Module, x: Tensor, aim: sb.Objective, threat: sb.Threat, near: bool = False
     ) -> Tensor:
-        """Raise `aim` from a random point of the box, or from `near` the row itself."""
-        box = threat.box(x)
-        start = x.add(torch.randn_like(x), alpha=0.001) if near else box.sample()
+        """Raise `aim` from a random point of the region, or from `near` the row itself."""
+        region = threat.region(x)
+        start = x.add(torch.randn_like(x), alpha=0.001) if near else region.sample()
         step_size = self.step_size or 2.5 / self.steps * threat.eps
-        return sb.ascend(model, start, aim, box, self.steps, step_size)
+        return sb.ascend(model, start, aim, region, self.steps, step_size)

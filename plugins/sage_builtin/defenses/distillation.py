@@ -32,4 +32,6 @@ class Distillation(Trained):
             soft = sb.divergence(softening * teacher(x))(softening * scores).mean()
             return soft / softening**2 + self.hard_weight * cross_entropy(scale * scores, y)
 
-        return sharpen(self.train(task, task.new_model(self.hidden), loss), scale)
+        return sharpen(
+            self.train(task, task.new_model(self.hidden), loss), scale, len(task.classes)
+        )

@@ -3,7 +3,7 @@ from pydantic import Field, PositiveFloat
 from torch import nn
 
 import sage_bench as sb
-from sage_builtin.defenses.common import Trained
+from sage_builtin.defenses.common import Trained, layers
 
 
 class FeatureSqueezing(Trained):
@@ -24,5 +24,5 @@ class FeatureSqueezing(Trained):
             lower, upper = torch.from_numpy(task.space.bounds)
             span = torch.where(lower < upper, upper - lower, 1)
             squeeze = sb.Quantise(span / (2**self.bits - 1), lower, lower, upper)
-        model = nn.Sequential(squeeze, *task.new_model(self.hidden))
+        model = nn.Sequential(squeeze, *layers(task.new_model(self.hidden)))
         return self.train(task, model, sb.plain_loss)

@@ -19,7 +19,7 @@ class InterpolatedAt(Adversarial):
     """The other row's share of a blend is uniform from 0 to this."""
 
     def fit(self, task: sb.Task) -> nn.Module:
-        threat = threats(task, self.eps)
+        threat = threats(task, self.eps, self.norm)
 
         def blended(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
             if not model.training:  # epochs are judged on real rows, not on one lucky blend

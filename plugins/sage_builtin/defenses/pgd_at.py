@@ -12,7 +12,7 @@ class PgdAt(Adversarial):
     """
 
     def fit(self, task: sb.Task) -> nn.Module:
-        threat = threats(task, self.eps)
+        threat = threats(task, self.eps, self.norm)
 
         def loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
             return cross_entropy(model(self.worst(model, x, sb.cross_entropy(y), threat(x))), y)

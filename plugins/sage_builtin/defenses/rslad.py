@@ -25,7 +25,7 @@ class Rslad(Adversarial):
         else:
             shared = set(Adversarial.model_fields) - {"steps", "step_size"}
             teacher = Trades(**self.model_dump(include=shared)).fit(task)
-        threat = threats(task, self.eps)
+        threat = threats(task, self.eps, self.norm)
 
         def loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
             distance = sb.divergence(teacher(x).detach())

@@ -16,7 +16,7 @@ class Trades(Adversarial):
     """The weight of the penalty."""
 
     def fit(self, task: sb.Task) -> nn.Module:
-        threat = threats(task, self.eps)
+        threat = threats(task, self.eps, self.norm)
 
         def loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
             clean = model(x)

@@ -14,13 +14,13 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from sage_bench.contracts import Defense, Method
+from sage_bench.contracts import Defense, Method, Model
 from sage_bench.data.rows import Rows
 from sage_bench.data.split import Split, split
 from sage_bench.data.table import Labelled, Table, label
 from sage_bench.engine.job import isolated
 from sage_bench.evaluation import selection, stages
-from sage_bench.models.training import Model, Task
+from sage_bench.models.training import Task
 from sage_bench.threats.threat import Threat
 
 MODEL = Model(hidden=[16, 12], epochs=4, batch_size=64, learning_rate=0.01)
@@ -59,7 +59,7 @@ class Problem:
 
     @property
     def threat(self) -> Threat:
-        return stages.Rules().threat(self.split, EPS, self.rows.x.device)
+        return stages.ThreatSettings().threat(self.split, EPS, self.rows.x.device)
 
     def task(self) -> Task:
         data = self.split
@@ -84,7 +84,7 @@ def _problem(classes: int) -> Problem:
         box = Threat.of(data.space, EPS).box(rows.x)
         sets = [Rows(box.sample(), rows.y, rows.source) for _ in range(2)]
         examples = selection.tabulate(
-            sets, rows, members, baseline, data, EPS, stages.Rules(), False
+            sets, rows, members, baseline, data, EPS, stages.ThreatSettings(), False
         )
     return Problem(table, data, baseline, examples)
 
@@ -101,7 +101,11 @@ class Trial:
             return getattr(self.method.model_copy(deep=True), name)(*arguments)
 
     def fit(self, on: Problem) -> Callable[[Tensor], Tensor]:
-        """A defense's detector, or a selector's router."""
+        """A defense's detector, a model's trained net, or a selector's router."""
+        if isinstance(self.method, Model):
+            hurried = MODEL.model_dump(include={"epochs", "batch_size"})
+            with isolated(0):
+                return stages.train(on.split, self.method.model_copy(update=hurried), "cpu")
         if isinstance(self.method, Defense) and self.method.raw:
             with isolated(0):
                 defense = self.method.model_copy(deep=True)
@@ -113,7 +117,7 @@ class Trial:
 
     @property
     def is_defense(self) -> bool:
-        return isinstance(self.method, Defense)
+        return isinstance(self.method, Defense | Model)
 
     @cached_property
     def fitted(self) -> Callable[[Tensor], Tensor]:

@@ -8,7 +8,7 @@ from torch.nn.functional import linear
 
 from sage_bench.models.bounds.structure import RISING
 from sage_bench.models.layers import Quantise, Ramps
-from sage_bench.threats.threat import Box
+from sage_bench.threats.regions import Box
 
 UNIT = 2.0**-24
 """The largest relative error of one float32 operation."""

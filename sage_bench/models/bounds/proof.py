@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +9,8 @@ from sage_bench.models.bounds.crown import WIDEST, linear_margins
 from sage_bench.models.bounds.intervals import interval_margins
 from sage_bench.models.bounds.structure import read
 from sage_bench.models.detectors import evaluating, predict
-from sage_bench.threats.threat import Box, Threat
+from sage_bench.threats.regions import Ball, Box, Region
+from sage_bench.threats.threat import Threat
 
 LEAD = 1e-5
 """The margin that a proof must show: enough that a closing softmax cannot round it to a tie."""
@@ -43,7 +42,7 @@ class Proof(nn.Module):
         """The largest epsilon up to `threat.eps` at which intervals prove `y`, `(n,)`, or 0."""
         proven, step = torch.zeros_like(x[:, :1]), threat.eps
         for _ in range(halvings + 1):
-            trial: Any = (proven + step).clamp(max=threat.eps)
+            trial = (proven + step).clamp(max=threat.eps)
             proven = torch.where(self(*threat.at(trial).box(x), y)[:, None], trial, proven)
             step /= 2
         return proven[:, 0]
@@ -56,21 +55,24 @@ class Proof(nn.Module):
 
 
 @torch.no_grad()
-def certify(detector: nn.Module, box: Box, y: Tensor) -> Tensor | None:
-    """Whether the detector provably answers `y` throughout each row's box, `(n,)`.
+def certify(detector: nn.Module, region: Region, y: Tensor) -> Tensor | None:
+    """Whether the detector provably answers `y` throughout each row's region, `(n,)`.
 
     False means not proven. None means that the detector is not made of linear layers, ReLUs and
     monotone per-feature maps.
     """
+    box = region.outer_box()
     proof = Proof.of(detector, torch.cat(box)[:: 1 + len(y) // 1024])
     if proof is None:
         return None
     proven = torch.zeros_like(y, dtype=torch.bool)
-    hopeful = ((predict(detector, box.lo) == y) & (predict(detector, box.hi) == y)).nonzero()[:, 0]
+    bounded = region if isinstance(region, Ball) else box
+    low, high = (predict(detector, bounded.clamp(edge)) == y for edge in box)
+    hopeful = (low & high).nonzero()[:, 0]
     for rows in proof.batches(hopeful):
         proven[rows] = proof(*box.rows(rows), y[rows])
     for rows in proof.batches(hopeful[~proven[hopeful]], WIDEST):
-        doubled = Box(box.lo[rows].double(), box.hi[rows].double())
+        doubled = bounded.rows(rows).double()
         proven[rows] = _leads(linear_margins(list(proof.layers), doubled, y[rows]))
     return proven
 

@@ -12,7 +12,7 @@ from sage_bench.models.gradients.batch import Ground
 from sage_bench.models.gradients.batching import spread
 from sage_bench.models.gradients.objectives import Objective, trace
 from sage_bench.models.gradients.passes import DensePass
-from sage_bench.threats.threat import Box
+from sage_bench.threats.regions import Region
 
 Map = Callable[[Tensor], Tensor]
 
@@ -47,7 +47,7 @@ def adaptive_ascend(
     detector: nn.Module,
     start: Tensor,
     objective: Objective,
-    box: Box,
+    box: Region,
     steps: int,
     step_size: float,
     *,
@@ -119,7 +119,7 @@ class _Search:
             z, back = ground.net.run(ground.lift(self.x))
             cost, push = trace(self.penalty, ground.rows(self.x))
             gradient = ground.lower(back(ground.aim.gradient(z))) - push(torch.ones_like(cost)).T
-            self.level, self.way = ground.aim.value(z) - cost, gradient.sign_()
+            self.level, self.way = ground.aim.value(z) - cost, ground.steepest(gradient)
         else:
             z, self.way = ground.uphill(self.x)
             self.level = ground.aim.level(z)

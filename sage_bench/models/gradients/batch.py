@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sage_bench.models.gradients.objectives import AttackLoss
 from sage_bench.models.gradients.passes import Pass
+from sage_bench.threats.regions import Ball
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Ground:
     index: slice
     """Where the rows lie among those that `sweep` was given."""
     generator: torch.Generator | None
+    ball: Ball | None = None
+    """Under an L2 threat. Points then have all columns."""
 
     def lift(self, point: Tensor) -> Tensor:
         return self.net.lift(point, self.base)
@@ -45,9 +48,13 @@ class Ground:
         return back(self.aim.gradient(z))
 
     def uphill(self, point: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores at `point`, and the sign of the loss's gradient there."""
+        """The scores at `point`, and the steepest way up from there."""
         z, back = self.net.run(self.net.lift(point, self.base))
-        return z, self.net.lower(back(self.aim.way(z))).sign_()
+        return z, self.steepest(self.net.lower(back(self.aim.way(z))))
+
+    def steepest(self, gradient: Tensor) -> Tensor:
+        """The step of length 1, in the threat's norm, that gains most. It overwrites `gradient`."""
+        return gradient.copy_(self.ball.steepest(gradient.T).T) if self.ball else gradient.sign_()
 
     def step(self, point: Tensor, way: Tensor, size: float | Tensor) -> Tensor:
         """`point + size * way`, held to the box. It overwrites `way`."""
@@ -56,7 +63,9 @@ class Ground:
         return self.clamp_(torch.add(point, way, alpha=size, out=way))
 
     def clamp_(self, point: Tensor) -> Tensor:
-        return point.clamp_(self.lo, self.hi)
+        return (
+            point.copy_(self.ball.clamp(point.T).T) if self.ball else point.clamp_(self.lo, self.hi)
+        )
 
     def climb(
         self, point: Tensor, steps: int, size: float | Tensor, keeper: Keeper | None = None
@@ -89,7 +98,8 @@ class Ground:
             t.index_select(1, index) for t in (self.x, self.lo, self.hi, self.frozen)
         )
         aim, base = self.aim.rows(index), self.net.base(frozen)
-        return replace(self, aim=aim, x=x, lo=lo, hi=hi, frozen=frozen, base=base)
+        ball = self.ball and self.ball.rows(index)
+        return replace(self, ball=ball, aim=aim, x=x, lo=lo, hi=hi, frozen=frozen, base=base)
 
 
 class Keeper:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,9 @@ from sage_bench.models.detectors import evaluating
 from sage_bench.models.gradients.batch import Ground
 from sage_bench.models.gradients.objectives import AttackLoss, Custom, Objective
 from sage_bench.models.gradients.passes import DensePass, Layer, Pass, plain_layers
-from sage_bench.threats.threat import Box, Threat
+from sage_bench.threats.constraints.feasible import FeasibleSet
+from sage_bench.threats.regions import Ball, Box, Region
+from sage_bench.threats.threat import Threat
 
 T = TypeVar("T")
 
@@ -28,7 +30,7 @@ def sweep(
     detector: nn.Module,
     x: Tensor,
     objective: Objective,
-    limits: Box | Threat,
+    limits: Region | Threat,
     work: Callable[[Ground], Tensor],
     *,
     once: bool = False,
@@ -55,7 +57,7 @@ def spread(
     detector: nn.Module,
     x: Tensor,
     objective: Objective,
-    limits: Box | Threat | None,
+    limits: Region | Threat | None,
     work: Callable[[Ground], T],
     *,
     once: bool = False,
@@ -67,6 +69,10 @@ def spread(
     plain net with a built-in objective is cut into batches, and then only unless `whole`.
     """
     layers = plain_layers(detector, x)
+    region = limits.region(x) if isinstance(limits, Threat) and not limits.is_box else limits
+    ball = region if isinstance(region, Ball) else None
+    box: Any = region.box if isinstance(region, Ball | FeasibleSet) else region
+    x = ball.clamp(x) if ball else x
     aim = objective if isinstance(objective, AttackLoss) else Custom(objective, len(x))
     quick = layers is not None and aim is objective and not whole
     cuts = _cuts(x, layers) if layers and quick else [slice(None)]
@@ -75,13 +81,26 @@ def spread(
 
     def batch(index: slice, seed: int | None) -> T:
         with torch.inference_mode() if quick and x.is_cpu else torch.no_grad():
-            point, lo, hi = _lay_out(x[index], limits, index, quick and x.is_cpu, once)
+            point, lo, hi = _lay_out(x[index], box, index, quick and x.is_cpu and not ball, once)
             columns = lo.shape[0]
             point, frozen = point[:columns], point[columns:]
             net = DensePass(layers, columns, once) if layers else Pass(detector)
             own = aim.rows(index) if quick else aim
             generator = None if seed is None else torch.Generator().manual_seed(seed)
-            return work(Ground(net, own, point, lo, hi, frozen, net.base(frozen), index, generator))
+            return work(
+                Ground(
+                    net,
+                    own,
+                    point,
+                    lo,
+                    hi,
+                    frozen,
+                    net.base(frozen),
+                    index,
+                    generator,
+                    ball and ball.rows(index),
+                )
+            )
 
     if layers is None:
         with evaluating(detector):

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from sage_bench.models.gradients.batch import Ground
 from sage_bench.models.gradients.batching import spread, sweep
 from sage_bench.models.gradients.objectives import Objective
-from sage_bench.threats.threat import Box, Threat
+from sage_bench.threats.constraints.feasible import FeasibleSet
+from sage_bench.threats.regions import Region
+from sage_bench.threats.threat import Threat
 
 
 class Slope(NamedTuple):
@@ -33,13 +35,13 @@ def ascend(
     detector: nn.Module,
     start: Tensor,
     objective: Objective,
-    box: Box | Threat,
+    region: Region | Threat,
     steps: int,
     step_size: float | Tensor,
 ) -> Tensor:
-    """Take signed gradient steps from `start` inside `box`, in eval mode; give the last point.
+    """Take steepest steps from `start` inside `region`, in eval mode; give the last point.
 
-    A threat stands for its box around `start`. A `step_size` of shape `(n, 1)` gives each row its
+    A threat stands for its region around `start`. A `step_size` of shape `(n, 1)` gives each row its
     own, as training on several epsilons needs.
     """
 
@@ -49,4 +51,7 @@ def ascend(
             size = size.expand(len(start), -1 if size.ndim else 1)[ground.index].T[: len(ground.x)]
         return ground.climb(ground.x, steps, size)
 
-    return sweep(detector, start, objective, box, work, once=steps == 1)
+    last = sweep(detector, start, objective, region, work, once=steps == 1)
+    if isinstance(region, Threat) and region.level is not None:
+        return region.project(last, start)
+    return region.clamp(last) if isinstance(region, FeasibleSet) else last

@@ -124,7 +124,7 @@ class Board:
             yield "Synthetic data: these ranks say nothing about real traffic."
         elif self.scores.standing:
             yield "A sample: these ranks are no verdict on the whole dataset."
-        if self.run.epsilons != EPSILONS:
+        if self.run.epsilons != EPSILONS or self.run.protocol["threat"]["norm"] != "linf":
             yield "These are not the paper's four epsilons, over which the official rank is taken."
         if len(self.seeds) == 1:
             yield "One seed: there are no intervals, and the order is untested."

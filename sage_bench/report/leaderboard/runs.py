@@ -41,6 +41,10 @@ class Run:
         self.epsilons = [float(eps) for eps in self.scores.settings["eps"]]
         self.code = str(self.results.environment["code"]).partition("+")[0]
         suite, effort = self.results.suite, self.settings(RANKED)
+        added, replayed = (
+            {attack["name"]: self._here(attack) for attack in attacks}
+            for attacks in (effort.pop("attacks", []), suite["attacks"])
+        )
         self.protocol: dict[str, Any] = {
             "data": {
                 "hash": self.dataset.digest,
@@ -49,8 +53,8 @@ class Run:
                 "kind": self.scores.standing or "whole",
             },
             "scaling": suite["scaling"],
-            "threat": {"eps": effort.pop("eps")},
-            "battery": effort | {"attacks": {a["name"]: self._here(a) for a in suite["attacks"]}},
+            "threat": {"eps": effort.pop("eps"), "norm": effort.pop("norm", "linf")},
+            "battery": effort | {"added attacks": added, "attacks": replayed},
             "model": suite["model"],
             "sage-bench": self.results.environment["sage-bench"],
         }

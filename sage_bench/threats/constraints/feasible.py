@@ -1,22 +1,26 @@
-"""The room that constraints leave some real rows: their limits, and a way back to valid rows."""
+"""The region that constraints leave some real rows: their limits, and a way back to valid rows."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from sage_bench.data.space import Space
+from sage_bench.data.space import LARGEST, Space
 from sage_bench.threats.constraints.compiled import CompiledConstraints, fit_constraints
 from sage_bench.threats.constraints.language import Node
 from sage_bench.threats.constraints.values import Values, formula, limits, passing, read, value
-from sage_bench.threats.threat import Threat
+from sage_bench.threats.regions import Box
+
+if TYPE_CHECKING:
+    from sage_bench.threats.threat import Threat
 
 
 class Bound(NamedTuple):
@@ -31,9 +35,10 @@ class Bound(NamedTuple):
 
 @dataclass(frozen=True)
 class FeasibleSet:
-    """A point holds the controlled features in raw units, `(controlled, ..., n)`; all else follows.
+    """Its own points are the controlled features in raw units, `(features, ..., n)`.
 
-    Points are on the CPU, in float64. A missing cell is 0 in a point, and stays missing.
+    They are on the CPU, in float64. A missing cell is 0 in a point, and stays missing. The methods
+    of a `Region` take and give encoded rows.
     """
 
     rules: CompiledConstraints
@@ -59,7 +64,7 @@ class FeasibleSet:
         x: Tensor,
         level: int = -1,
     ) -> FeasibleSet:
-        """The room of the raw rows `frame` at one of the levels; by default the last."""
+        """The set of the raw rows `frame` at one of the levels; by default the last."""
         old, edges = read(rules, frame), []
         trained = {number.name: (number.low, number.high) for number in space.numbers}
         for name in rules.controlled:
@@ -79,10 +84,10 @@ class FeasibleSet:
 
     @classmethod
     def decoded(cls, threat: Threat, x: Tensor) -> FeasibleSet | None:
-        """The room of rows that are known only encoded; None if the sender controls nothing."""
+        """The set of rows that are known only encoded; None if the sender controls nothing."""
         if threat.constraints is None or (space := threat.space) is None:
             return None
-        cells = x.cpu().numpy()
+        cells, level = x.cpu().numpy(), -1 if threat.level is None else threat.level
         frame = space.decode(cells)
         for i, number in enumerate(space.numbers):  # undo float32's rounding where that matters
             zero = cells[:, i] == number.encode(np.zeros(1)).astype(cells.dtype)
@@ -90,12 +95,57 @@ class FeasibleSet:
             frame[number.name] = column.round() if number.integer else column
         rules = CompiledConstraints.of(fit_constraints(threat.constraints, frame, []), frame)
         rules = replace(rules, whole=rules.whole & {n.name for n in space.numbers if n.integer})
-        return cls.of(rules, space, frame, x) if rules.controlled else None
+        return cls.of(rules, space, frame, x, level) if rules.controlled else None
 
-    def only(self, index: Tensor) -> FeasibleSet:
+    def rows(self, index: Any) -> FeasibleSet:
+        index = index.cpu() if isinstance(index, Tensor) else index
         old, before = ({k: v[index] for k, v in part.items()} for part in (self.old, self.before))
         cut = {key: getattr(self, key)[:, index] for key in ("held", "start", "low", "high")}
-        return replace(self, x=self.x[index.to(self.x.device)], old=old, before=before, **cut)
+        return replace(self, x=self.x[index], old=old, before=before, **cut)
+
+    def sample(self) -> Tensor:
+        point = self.low.lerp(self.high, torch.rand_like(self.low))
+        return self.encode(self.values(self.repair(point)))
+
+    def clamp(self, x: Tensor) -> Tensor:
+        return self.encode(self.values(self.repair(self.locate(x))))
+
+    def step(self, x: Tensor, gradient: Tensor, size: float | Tensor) -> Tensor:
+        return self.clamp(x + size * gradient.sign())
+
+    def contains(self, x: Tensor) -> Tensor:
+        return torch.isclose(self.clamp(x), x, rtol=1e-4, atol=1e-5).all(-1)
+
+    def outer_box(self) -> Box:
+        """A derived feature may be anything."""
+        derived = [number.name in self.rules.derived for number in self.space.numbers]
+        lo, hi = (edge.clone() for edge in self.box)
+        lo[:, : len(derived)][:, derived], hi[:, : len(derived)][:, derived] = -LARGEST, LARGEST
+        return Box(lo, hi)
+
+    @cached_property
+    def box(self) -> Box:
+        """The limits of the controlled features, encoded. The other cells are the real rows'."""
+        lo, hi = (self.encode(self._with_controlled(edge)) for edge in (self.low, self.high))
+        return Box(lo.minimum(self.x), hi.maximum(self.x))
+
+    def locate(self, x: Tensor) -> Tensor:
+        """The points of encoded rows `(..., n, d)`. A cell that is unchanged stays exact."""
+        x, real = x.detach().cpu(), self.x.cpu()
+        point = [start.expand(x.shape[:-1]) for start in self.start]
+        for i, name in enumerate(self.rules.controlled):
+            if name in self.space.columns[: len(self.space.numbers)]:
+                column = self.space.columns.index(name)
+                with np.errstate(over="ignore"):
+                    raw = self.space.numbers[column].decode(x[..., column].numpy())
+                point[i] = point[i].where(x[..., column] == real[:, column], torch.from_numpy(raw))
+        return torch.stack(point)
+
+    def repair(self, point: Tensor) -> Tensor:
+        """A valid point near each: its projection, or where that fails, the real row."""
+        point = self.project(point)
+        start = self.start.view(len(point), *[1] * (point.ndim - 2), -1)
+        return torch.where(self.meets(self.values(point)), point, start)
 
     def values(self, point: Tensor) -> Values:
         """The whole raw rows. A derived feature is recomputed once its formula's value changes."""
@@ -180,7 +230,7 @@ class FeasibleSet:
         return rows
 
     def _with_controlled(self, cells: Tensor | list[Tensor]) -> Values:
-        """The real rows with these controlled. Adding 0 times the real cell keeps a gap a gap."""
+        """The real rows with these features. Adding 0 times the real cell keeps a gap a gap."""
         controlled = zip(self.rules.controlled, cells, strict=True)
         return self.old | {name: row + 0 * self.old[name] for name, row in controlled}
 

@@ -1,0 +1,124 @@
+"""Attacks that need no gradient: they read the system's scores, or only its labels."""
+
+from __future__ import annotations
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+import sage_bench as sb
+from sage_builtin.attacks.search.neighbours import nearest
+
+ROUND = 20
+"""Queries between two offers of what has been found."""
+DONORS = 6
+
+
+class Querying(sb.SearchAttack):
+    queries: int = Field(default=200, gt=0, le=20_000)
+    """About how often it may ask about one row at one epsilon."""
+
+
+class Square(Querying):
+    """Random search on the margin, column by column.
+
+    After Andriushchenko et al., "Square Attack", ECCV 2020. Some values are redrawn, ever fewer at
+    a time. A change stays unless the margin falls, so on flat scores it wanders and never stalls.
+    """
+
+    stage = "scores"
+
+    def attack(self, search: sb.Search) -> None:
+        for rows in search.downwards():
+            self._search(rows)
+
+    def _search(self, rows: sb.ActiveRows) -> None:
+        fewest = min(2 / max(int(rows.threat.mutable.sum()), 1), 0.5)
+        point = rows.region.clamp(_from_above(rows))
+        for remaining in torch.linspace(1, 0, self.queries).split(ROUND):
+            margin, hit = ask(rows, point)  # asked anew, so that one lucky draw ends no search
+            found = point
+            for left in remaining.tolist():
+                trial = rows.region.clamp(
+                    _mutated(rows, point, max(0.6 * left**3, fewest), 1.3 + 2.7 * left)
+                )
+                reached, wrong = ask(rows, trial)
+                better = reached >= margin
+                point, margin = take(better, trial, point), margin.maximum(reached)
+                found, hit = take(wrong & (better | ~hit), trial, found), hit | wrong
+            rows[hit].offer(found[hit])
+            keep = rows.unbroken
+            rows, point = rows[keep], point[keep]
+            if not len(rows):
+                return
+        rows.offer(point)
+
+
+class Boundary(Querying):
+    """Start at a point that is answered wrongly, and pull it into the region, by labels alone.
+
+    After Brendel et al., "Decision-Based Adversarial Attacks", ICLR 2018. A move stays only if the
+    answer is still wrong. Values that are inside keep changing, which lets the others come in.
+    """
+
+    stage = "labels"
+
+    def attack(self, search: sb.Search) -> None:
+        for order in (1,) if search.system.routed else (1, -1):  # a router costs more to ask
+            for rows in search.downwards():
+                known = search.points[-1]
+                starts = [
+                    _from_above(rows),
+                    *known[nearest(rows, known, search.answer[-1], DONORS)],
+                ]
+                self._search(rows, starts[::order])
+
+    def _search(self, rows: sb.ActiveRows, starts: list[Tensor]) -> None:
+        point, lost = rows.x, torch.zeros_like(rows.y, dtype=torch.bool)
+        for start in starts:
+            trial = torch.where(rows.threat.mutable, start, rows.x)
+            wrong = ask(rows, trial)[1] & ~lost
+            point, lost = take(wrong, trial, point), lost | wrong
+        rows, point = rows[lost], point[lost]
+        pull = torch.full_like(point[:, :1], 0.5)
+        for queries in torch.arange(self.queries).split(ROUND):
+            if not len(rows):
+                return
+            for _ in queries:
+                held = rows.region.clamp(point)
+                moved = torch.where(held == point, _mutated(rows, held, 0.1), point)
+                trial = torch.where(rows.search.noise(*point.shape) < pull, held, moved)
+                trial = trial.lerp(rows.region.clamp(trial), pull / 2)
+                wrong = ask(rows, trial)[1]
+                point = take(wrong, trial, point)
+                pull = (pull * torch.where(wrong, 1.5, 0.85)[:, None]).clamp(0.02, 1)
+            rows.offer(point)
+            keep = rows.unbroken
+            rows, point, pull = rows[keep], point[keep], pull[keep]
+
+
+def ask(rows: sb.ActiveRows, points: Tensor) -> tuple[Tensor, Tensor]:
+    """The margin at each point, and whether the answer is wrong."""
+    system = rows.search.system
+    z = system.ask(points)[0]
+    return system.margin(rows.y)(z.double()), system.wrong(z.argmax(1), rows.y)
+
+
+def take(which: Tensor, new: Tensor, old: Tensor) -> Tensor:
+    return torch.where(which[:, None], new, old)
+
+
+def _from_above(rows: sb.ActiveRows) -> Tensor:
+    """What has harmed each row most at the next larger epsilon."""
+    return rows.search.points[min(rows.level + 1, len(rows.search.threats) - 1), rows.index]
+
+
+def _mutated(rows: sb.ActiveRows, point: Tensor, share: float, edges: float = 4) -> Tensor:
+    """`point` with about `share` of its values redrawn: to an edge, inside, or as they were.
+
+    Trees tell a value that flows really take from its closest neighbours, so the clean value
+    gets a chance of its own. A draw is `edges` times as wide as the box, and is then clamped.
+    """
+    drawn = rows.search.noise(*point.shape).div_(share)
+    fresh = rows.box.lo.lerp(rows.box.hi, (edges * (drawn - 0.4375) + 0.5).clamp_(0, 1))
+    return torch.where(drawn < 0.875, fresh, torch.where(drawn < 1, rows.x, point))

@@ -1,0 +1,1 @@
+"""The evasion track: valid changes that let malicious rows pass."""

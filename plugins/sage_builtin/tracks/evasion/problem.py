@@ -1,0 +1,112 @@
+"""The rows that the track attacks, in raw units, and the search of one system over them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+import sage_bench as sb
+from sage_builtin.tracks.evasion.search import ValidSearch
+
+DONORS = 4096
+DRAWS = 20
+"""How many answers of a random system to each row are averaged."""
+
+
+@dataclass(frozen=True)
+class Flows:
+    """The scored rows. Of the malicious ones, duplicates are searched once."""
+
+    rows: sb.Sample
+    malicious: Tensor
+    """Which of `rows` are."""
+    frame: pd.DataFrame
+    """The malicious rows as they were read."""
+    kinds: np.ndarray
+    """The finest attack class of each."""
+    first_copy: Tensor
+    """For each malicious row, its place among the rows of `problem`."""
+    problem: sb.Problem
+    donors: Tensor
+    """The controlled features of some benign training rows, `(features, n)`."""
+
+    @property
+    def widest(self) -> sb.FeasibleSet:
+        """The region of every malicious row at the last level."""
+        return self.problem.region(-1, self.first_copy)
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """For each level and distinct row: the best point, `(levels, features, n)`, and its stage."""
+
+    points: Tensor
+    stage: Tensor
+    stages: list[str]
+    queries: int
+
+
+def prepare(data: sb.Labelled, split: sb.Split, rows: sb.Sample, required: bool) -> Flows | str:
+    """The flows, or else why there are none. That is an error if the track is `required`."""
+    rules, benign, table = data.constraints, data.benign, data.table
+    if benign is None:
+        lack = "it has no benign class to pass as. Name one with `benign`."
+    elif rules is None or not rules.controlled:
+        lack = "no `constraints` say which of its features a sender controls."
+    elif not rules.behind(data.features) & rules.controlled.keys():
+        lack = "none of the columns that a sender controls is a feature."
+    elif not (malicious := rows.y != benign)[: rows.held_out].any():
+        lack = "none of its test rows is malicious."
+    else:
+        frame = table.frame.iloc[rows.source[malicious].cpu().numpy()].reset_index(drop=True)
+        kinds = frame[table.attack_type or table.label].astype(object).fillna("unknown").map(str)
+        known = [*data.features, *(leaf.args[0] for leaf in rules.leaves)]
+        copies = pd.factorize(pd.util.hash_pandas_object(frame[known], index=False))[0]
+        first = np.unique(copies, return_index=True)[1]
+        distinct = rows[malicious][torch.from_numpy(first)]
+        regions = [
+            sb.FeasibleSet.of(rules, split.space, frame.iloc[first], distinct.x, level)
+            for level in range(len(rules.levels))
+        ]
+        threat = sb.ThreatSettings().threat(split, 0, rows.x.device)
+        threat = replace(
+            threat, target=benign, train=split.train[:: 1 + len(split.train) // 20_000].to("cpu")
+        )
+        threats = [threat.within(region, level) for level, region in enumerate(regions)]
+        normal = split.train[split.train.y == benign] or split.train
+        normal = normal[torch.randint(len(normal), (DONORS,))]
+        donors = table.frame[list(rules.controlled)].iloc[normal.source.numpy()]
+        cells = torch.tensor(donors.to_numpy(float, na_value=np.nan).T).nan_to_num(0, 0, 0)
+        problem = sb.Problem(distinct.x, distinct.y, threats, exact=regions)
+        return Flows(
+            rows, malicious, frame, kinds.to_numpy(), torch.from_numpy(copies), problem, cells
+        )
+    if required:
+        raise sb.InputError(f"the evasion track cannot run: {lack}")
+    return lack
+
+
+def attempt(
+    detector: nn.Module,
+    flows: Flows | str,
+    queries: int,
+    earlier: list[Attempts | None],
+    added: Mapping[str, Any] | None = None,
+) -> Attempts | None:
+    """Search level by level. The points of `earlier` attempts are tried first."""
+    if isinstance(flows, str):
+        return None
+    own = ValidSearch.of(queries, flows.donors, [other.points for other in earlier if other])
+
+    def stages(search: sb.Search) -> Iterator[tuple[str, sb.Attack]]:
+        yield own.stage, own
+        yield from (added or {}).items()
+
+    search = sb.run_search(detector, flows.problem, stages, DRAWS, flows.rows.x)
+    return Attempts(torch.stack(search.raw), search.stage.cpu(), search.stages, own.asked)

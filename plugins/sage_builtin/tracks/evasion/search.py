@@ -1,0 +1,218 @@
+"""The searches for valid rows that pass: by gradient, by queries alone, and for fewer changes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from pydantic import PositiveInt, PrivateAttr
+from torch import Tensor, nn
+
+import sage_bench as sb
+from sage_builtin.tracks.evasion.merit import Merit
+
+STAGES = (sb.CLEAN, "transfer", "gradient", "queries")
+GRADIENT_STEPS = 10
+BROOD = 16
+"""Tries for each row in one generation. The last few rows of a batch get up to eight times more."""
+BATCH = 2048
+"""Rows searched together. They learn from each other."""
+PATIENCE = 5
+"""Generations without progress, after which a row starts afresh."""
+
+
+class ValidSearch(sb.SearchAttack):
+    """Search level by level, each from the one before."""
+
+    stage = STAGES[1]
+
+    queries: PositiveInt
+    _donors: Tensor = PrivateAttr(default_factory=Tensor)
+    _earlier: list[Tensor] = PrivateAttr(default_factory=list)
+    _asked: int = 0
+
+    @classmethod
+    def of(cls, queries: int, donors: Tensor, earlier: list[Tensor]) -> ValidSearch:
+        """`donors` are benign rows' controlled features; `earlier`, other searches' points."""
+        made = cls(queries=queries)
+        made._donors, made._earlier = donors, earlier
+        return made
+
+    @property
+    def asked(self) -> int:
+        return self._asked
+
+    def attack(self, search: sb.Search) -> None:
+        guide, count = Merit(search.system, search.x[:: 1 + len(search.x) // 512]), len(search.x)
+        for batch in torch.randperm(count).tensor_split(1 + count // BATCH):
+            progress = Progress.of(guide, search.problem.region(0, batch))
+            for level in range(len(search.threats)):
+                progress.region, before = (
+                    search.problem.region(level, batch),
+                    progress.point.clone(),
+                )
+                tried = progress.open
+                for points in self._earlier:
+                    progress.offer(points[level][:, None, batch], "transfer")
+                if search.flat < 1:
+                    progress.climb(1 + self.queries // 128)
+                progress.evolve(self.queries, self._donors)
+                progress.trim(tried[progress.merit[tried] > 0])
+                hopeful = (progress.merit > 0) | search.system.random
+                for i, stage in enumerate(STAGES[1:], 1):
+                    search.begin(stage)
+                    own = hopeful & (progress.point != before).any(0) & (progress.stage == i)
+                    rows = sb.ActiveRows(search, level, batch[own].to(search.x.device))
+                    rows.offer_raw(progress.point[:, None, own])
+        self._asked = guide.queries
+
+
+@dataclass
+class Progress:
+    """Each row's best valid point so far, and the stage that found it."""
+
+    guide: Merit
+    region: sb.FeasibleSet
+    point: Tensor
+    merit: Tensor
+    stage: Tensor
+
+    @classmethod
+    def of(cls, guide: Merit, region: sb.FeasibleSet) -> Progress:
+        merit = guide.at(region, region.start[:, None])[0]
+        if not guide.system.random:
+            merit[merit > 0] += 1  # it passes as it is, however narrowly
+        return cls(
+            guide, region, region.start.clone(), merit, torch.zeros(len(merit), dtype=torch.long)
+        )
+
+    @property
+    def open(self) -> Tensor:
+        """The rows that do not pass yet, and can move."""
+        free = (self.region.low < self.region.high).any(0)
+        return ((self.merit < 1) & free).nonzero()[:, 0]
+
+    def keep(self, rows: Tensor, point: Tensor, merit: Tensor, stage: str) -> None:
+        better = merit > self.merit[rows]
+        rows = rows[better]
+        self.point[:, rows], self.merit[rows] = point[:, better], merit[better]
+        self.stage[rows] = STAGES.index(stage)
+
+    def offer(self, points: Tensor, stage: str) -> None:
+        """Try points `(features, tries, n)` from elsewhere, one after another."""
+        for point in points.unbind(1):
+            if len(rows := self.open):
+                region = self.region.rows(rows)
+                tried = region.project(point[:, None, rows])
+                merit = self.guide.at(region, tried, self.point[:, rows])
+                self.keep(rows, tried[:, 0], merit[0], stage)
+
+    def climb(self, starts: int) -> None:
+        """Adaptive signed ascent, with a repair after each step. Later starts are random."""
+        if not len(rows := self.open):
+            return
+        region = self.region.rows(rows.repeat(starts))
+        shares = torch.rand_like(region.low)
+        own = (self.point - self.region.low) / (self.region.high - self.region.low)
+        shares[:, : len(rows)] = own[:, rows].nan_to_num()
+        slope, box = _Slope(self.guide, region), sb.Box(shares.T * 0, shares.T * 0 + 1)
+        sb.adaptive_ascend(slope, shares.T, lambda z: z[:, 0], box, GRADIENT_STEPS, 1.0)
+        for point, merit in zip(
+            slope.point.chunk(starts, 1), slope.merit.chunk(starts), strict=True
+        ):
+            self.keep(rows, point, merit, "gradient")
+
+    def evolve(self, queries: int, donors: Tensor) -> None:
+        """Mutate each row's point and keep the best try, starting afresh where that stalls.
+
+        `donors` are the controlled features of benign rows. Rows that pass become donors too.
+        """
+        rows = self.open
+        region, point, current = self.region.rows(rows), self.point[:, rows], self.merit[rows]
+        stalled = torch.zeros_like(rows)
+        for _ in range(math.ceil(queries / BROOD)):
+            if not len(rows):
+                break
+            fresh = stalled >= PATIENCE
+            passed = self.point[:, (self.merit >= 1) & (self.stage > 0)]
+            brood = BROOD * min(max(len(self.merit) // (3 * len(rows)), 1), 8)
+            tried = region.project(_mutate(region, point, brood, fresh, _pooled(donors, passed)))
+            merit, best = self.guide.at(region, tried, point).max(0)
+            found = tried[:, best, torch.arange(len(rows))]
+            self.keep(rows, found, merit, "queries")
+            progress = fresh | (merit - current > 0.01 * current.abs())
+            stalled = torch.where(progress, 0, stalled + 1)
+            moves = (fresh | (merit >= current)) & merit.isfinite()
+            point, current = torch.where(moves, found, point), torch.where(moves, merit, current)
+            if len(on := (self.merit[rows] < 1).nonzero()[:, 0]) < len(rows):
+                region, rows, point = region.rows(on), rows[on], point[:, on]
+                current, stalled = current[on], stalled[on]
+
+    def trim(self, rows: Tensor) -> None:
+        """Take back each change that these rows do not need."""
+        enough = self.merit.clamp(max=1)
+        order = torch.randperm(len(self.point)).tolist()
+        for feature in order + order:  # one change taken back may free another
+            moved = rows[self.point[feature, rows] != self.region.start[feature, rows]]
+            if len(moved):
+                region, tried = self.region.rows(moved), self.point[:, None, moved]
+                tried[feature] = region.start[feature]
+                merit = self.guide.at(region, tried)[0]
+                spare = merit >= enough[moved]
+                self.point[:, moved[spare]] = tried[:, 0, spare]
+                self.merit[moved[spare]] = merit[spare]
+
+
+class _Slope(nn.Module):
+    """From shares of each feature's range to merit. It keeps the best valid point it was shown."""
+
+    def __init__(self, guide: Merit, region: sb.FeasibleSet):
+        super().__init__()
+        self.guide, self.region = guide, region
+        self.point, self.merit = region.start, torch.full(region.start.shape[1:], -torch.inf)
+
+    def forward(self, shares: Tensor) -> Tensor:
+        region = self.region
+        wanted = region.low.lerp(region.high, shares.T)
+        point = region.project(wanted.detach())
+        rows = region.values(point + (wanted - wanted.detach()))
+        merit = self.guide.of(region.encode(rows)).cpu()
+        better = region.meets(rows) & (merit > self.merit)
+        self.point = torch.where(better, point, self.point)
+        self.merit = torch.where(better, merit.detach(), self.merit)
+        return merit[:, None].double()
+
+
+def _pooled(donors: Tensor, passed: Tensor) -> Tensor:
+    """As many of the one as of the other."""
+    if not passed.shape[1]:
+        return donors
+    return torch.cat([donors, passed[:, torch.randint(passed.shape[1], donors.shape[1:])]], 1)
+
+
+def _mutate(
+    region: sb.FeasibleSet, point: Tensor, brood: int, fresh: Tensor, donors: Tensor
+) -> Tensor:
+    """A brood of tries. Each changes about one, two, half or all of its row's features."""
+    features, n = point.shape
+    point, low, high, start = (
+        part[:, None] for part in (point, region.low, region.high, region.start)
+    )
+    given = donors.index_select(1, torch.randint(donors.shape[1], (brood * n,))).view(-1, brood, n)
+    draw = torch.rand(features, brood, n, dtype=torch.float64)
+    swing = (2 * draw - 1).pow_(3)
+    choices = [
+        given,
+        low,
+        high,
+        start,
+        point.addcmul(swing, high - low),
+        point * swing.mul(5).exp_(),
+    ]
+    kind = torch.randint(len(choices), (1, features, brood, n))
+    kind[:, :, ::3] = 0  # a third of the tries copy from one donor alone
+    changed = torch.stack(torch.broadcast_tensors(*choices)).gather(0, kind)[0]
+    odds = torch.tensor([1.5 / features, 3 / features, 0.5, 1]).repeat(brood // 4)[:, None]
+    odds = odds + fresh  # a row that starts afresh changes every feature
+    return torch.where(torch.rand(features, brood, n) < odds, changed, point)

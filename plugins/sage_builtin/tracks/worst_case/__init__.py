@@ -1,0 +1,1 @@
+"""The worst-case track: a battery of attacks on each system itself."""

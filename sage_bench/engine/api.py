@@ -1,0 +1,181 @@
+"""Loading, training and evaluating from Python, with the command's own steps and cache."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import cloudpickle
+import pandas as pd
+import torch
+from pydantic import PrivateAttr
+from torch import Tensor, nn
+
+from sage_bench.contracts import Defense
+from sage_bench.data.rows import Rows
+from sage_bench.data.space import Scaling, Space
+from sage_bench.engine.collect import collect
+from sage_bench.engine.runner import Run
+from sage_bench.engine.steps import Step
+from sage_bench.errors import MethodError
+from sage_bench.evaluation.finding import Attacked
+from sage_bench.results import UNDEFENDED, Results
+
+OWN = "detector"
+"""The name of a detector that `train` did not give."""
+
+_trained: WeakKeyDictionary[nn.Module, tuple[Data, Any, str]] = WeakKeyDictionary()
+"""For each detector that `train` gave: its data, its entry, and a hash of it as it was then."""
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """One seed's split of a dataset. Each part has encoded rows `x` and classes `y`."""
+
+    train: Rows
+    validation: Rows
+    selection: Rows
+    test: Rows
+    space: Space
+    classes: list[str]
+    benign: int | None
+    frame: pd.DataFrame = field(repr=False)
+    """All rows as they were read. A part's `source` gives its rows' positions here."""
+    suite: Mapping[str, Any] = field(repr=False)
+    options: Mapping[str, Any] = field(repr=False)
+
+    def __repr__(self) -> str:
+        return (
+            f"Data({len(self.train):,} training and {len(self.test):,} test rows of {self.classes})"
+        )
+
+
+@dataclass(frozen=True)
+class AttackedRows(Rows):
+    """The rows behind one record, as the attack left them, and the detector's `answer` to each."""
+
+    answer: Tensor
+    attack: str
+    eps: float | None
+    budget: str | None
+
+
+class Evaluation(Results):
+    """One detector's results on one track, with the rows behind them."""
+
+    _attacked: list[AttackedRows] = PrivateAttr(default_factory=list)
+
+    @property
+    def attacked(self) -> list[AttackedRows]:
+        """For each record whose track keeps them, its rows."""
+        return self._attacked
+
+    def outcomes(self) -> pd.DataFrame:
+        """A line for each of those rows: its class, the answer, and whether that is right."""
+        parts = [
+            pd.DataFrame(
+                {"attack": rows.attack, "eps": rows.eps, "budget": rows.budget}
+                | {"source": rows.source, "y": rows.y, "answer": rows.answer}
+                | {"right": rows.answer == rows.y}
+            ).astype({"eps": float})
+            for rows in self.attacked
+        ]
+        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+
+def load_dataset(
+    dataset: Any,
+    seed: int = 0,
+    *,
+    data_dir: Path | str | None = None,
+    cache_dir: Path | str | None = None,
+    scaling: Scaling = "standard",
+    model: Mapping[str, Any] | None = None,
+    plugins: Sequence[Path | str] = (),
+    device: str = "cpu",
+    **settings: Any,
+) -> Data:
+    """Read, split and encode a dataset: a name, a class or an instance, with its `settings`.
+
+    `model` is the suite's `[model]`, for all that is trained on these rows.
+    """
+    suite = {"datasets": [{"use": dataset, **settings}], "seeds": [seed], "scaling": scaling}
+    suite["model"] = dict(model or {})
+    options: Any = {"data_dir": data_dir, "cache_dir": cache_dir}
+    options |= {"plugins": plugins, "device": device}
+    run = Run(suite, **options)
+    (steps,) = run.plan.builders
+    data, split = _values(run, [steps.table, steps.split])
+    parts = split.train, split.validation, split.selection, split.test
+    return Data(*parts, split.space, split.classes, split.benign, data.table.frame, suite, options)
+
+
+def train(defense: Any, data: Data, **settings: Any) -> nn.Module:
+    """The detector of a defense: a name, a class or an instance. "none" is the undefended net."""
+    entry = None if defense == UNDEFENDED and not settings else {"use": defense, **settings}
+    run = Run({**data.suite, "defenses": [entry] * bool(entry)}, **data.options)
+    (detector,) = _values(run, list(run.plan.builders[0].defenses.values())[-1:])
+    _trained[detector] = data, entry, _digest(detector)
+    return detector
+
+
+def evaluate(detector: nn.Module, data: Data, track: str, **settings: Any) -> Evaluation:
+    """Score any torch module from `data`'s encoded rows to class scores, on a track.
+
+    `settings` are the track's. `attacks` go to a track that aims them at the detector, and are
+    otherwise the suite's. A detector from `train` that is unchanged is answered from the cache.
+    """
+    known, entry, digest = _trained.get(detector, (None, None, ""))
+    if known is not data or digest != _digest(detector):
+        entry = {"use": _given(detector), "name": OWN}
+    suite = {**data.suite, "defenses": [entry] * bool(entry), "portfolio": []}
+    run = Run(suite | {"tracks": {track: {}}}, **data.options)
+    if "attacks" not in type(run.suite.tracks[track].track).model_fields:
+        suite["attacks"] = settings.pop("attacks", [])
+    run = Run(suite | {"tracks": {track: settings}}, **data.options)
+    plan, steps = run.plan, run.plan.builders[0].on(track)
+    system = list(steps.defenses)[-1]
+    plan.measures = [m for m in plan.measures if m.system == system]
+    wanted = [m.step for m in plan.measures]
+    wanted += run.suite.tracks[track].track.attacked_rows(steps, system)
+    findings = _values(run, [*wanted, *plan.loading])[: len(wanted)]
+    results = Evaluation(**vars(collect(plan, run.execution, [track], "")[0]))
+    results._attacked = [_rows(kept, data) for finding in findings for kept in finding.attacked]
+    return results
+
+
+def _values(run: Run, steps: list[Step]) -> list[Any]:
+    with run.cache.in_use():
+        run.execution.run(steps)
+        for failed, fault in run.execution.faults.values():
+            error = MethodError(f"{failed.stage} {failed.name} failed: {fault.message}")
+            error.add_note(fault.trace)
+            raise error
+        return [run.execution.value(step) for step in steps]
+
+
+def _given(detector: nn.Module) -> type[Defense]:
+    class Given(Defense):
+        token: str = uuid.uuid4().hex
+        """A module may run any code, so the cache never answers for it."""
+
+        def fit(self, task: Any) -> nn.Module:
+            return copy.deepcopy(detector)
+
+    return Given
+
+
+def _digest(detector: nn.Module) -> str:
+    return hashlib.sha256(cloudpickle.dumps(detector)).hexdigest()
+
+
+def _rows(kept: Attacked, data: Data) -> AttackedRows:
+    x = torch.from_numpy(data.space.encode(data.frame, kept.source.numpy()))
+    x[:, kept.columns] = kept.values
+    return AttackedRows(x, kept.y, kept.source, kept.answer.long(), **kept.condition)

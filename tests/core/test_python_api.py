@@ -1,0 +1,98 @@
+"""`load_dataset`, `train` and `evaluate` give what the command gives, with the rows in hand."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import sage_bench as sb
+from sage_bench.plugins.registry import Registry
+
+MODEL = {"hidden": [12], "epochs": 3, "learning_rate": 0.02}
+TRACKS = {
+    "transfer": {"test_eps": [0.2]},
+    "white-box": {"eps": [0.2], "attacks": ["fgsm"]},
+    "worst-case": {"eps": [0.2], "restarts": 1, "queries": 5},
+    "evasion": {"queries": 16},
+}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    cache = tmp_path_factory.mktemp("cache")
+    return sb.load_dataset("synthetic", seed=3, max_rows=1500, model=MODEL, cache_dir=cache)
+
+
+@pytest.mark.parametrize("track", TRACKS)
+def test_the_records_are_the_commands_and_the_rows_earn_them(data, track):
+    detector = sb.train("trades", data, steps=2)
+    replayed = {"attacks": ["fgsm"]} if track == "transfer" else {}
+    results = sb.evaluate(detector, data, track, **TRACKS[track], **replayed)
+    suite = {"datasets": [{"use": "synthetic", "max_rows": 1500}], "seeds": [3], "model": MODEL}
+    suite |= replayed | {
+        "defenses": [{"use": "trades", "steps": 2}],
+        "tracks": {track: TRACKS[track]},
+    }
+    whole = sb.run(suite, cache_dir=data.options["cache_dir"])
+    assert results.records == [record for record in whole.records if record.system == "trades"]
+    assert all(step.cached for step in whole.timings if step.name == "trades")
+    for record, rows in zip(results.records, results.attacked, strict=True):
+        assert torch.equal(sb.predict(detector, rows.x), rows.answer)
+        assert (rows.answer == rows.y).double().mean() == pytest.approx(record.accuracy)
+    assert len(results.outcomes()) == len(results.records) * len(data.test)
+
+
+def test_any_module_is_scored_as_it_now_is(data):
+    detector = sb.train("none", data)
+    before = sb.evaluate(detector, data, "transfer").records[0]
+    assert (
+        sb.evaluate(copy.deepcopy(detector), data, "transfer").records[0].accuracy
+        == before.accuracy
+    )
+    for parameter in detector[-1].parameters():
+        parameter.data.neg_()
+    assert sb.evaluate(detector, data, "transfer").records[0].accuracy == pytest.approx(
+        1 - before.accuracy
+    )
+
+
+def test_a_mistake_is_one_error(data):
+    with pytest.raises(sb.InputError, match="Did you mean 'evasion'"):
+        sb.evaluate(sb.train("none", data), data, "evasin")
+    with pytest.raises(sb.MethodError, match="gives 5 scores for 2 classes"):
+        sb.evaluate(nn.Linear(data.space.width, 5), data, "transfer")
+
+
+def test_a_defense_can_train_within_the_datasets_constraints(data):
+    class Spy(sb.Defense):
+        def fit(self, task):
+            threat, rows = task.threat("small"), task.validation
+            region = threat.region(rows.x)
+            moved = sb.ascend(task.baseline, rows.x, sb.margin(rows.y), region, 3, threat.eps)
+            assert region.contains(moved).all() and region.outer_box().contains(moved).all()
+            assert not region.contains(rows.x - 1).any()
+            before, after = (task.space.decode(x.numpy()) for x in (rows.x, moved))
+            grown = after["src_bytes"] / before["src_bytes"]
+            assert 1.1 < grown.max() < 1.201 and grown.min() > 0.999
+            assert np.allclose(
+                after["src_mean"], after["src_bytes"] / after["src_packets"], rtol=0.01, atol=0.5
+            )
+            assert task.threat(0.1).constraints and len(task.threat(0.1).train) == len(task.train)
+            return task.baseline
+
+    assert isinstance(sb.train(Spy, data), nn.Module)
+
+
+def test_every_defense_that_trains_the_suites_net_trains_a_resnet(tmp_path):
+    model = {"use": "resnet", "hidden": [16], "width": 16, "epochs": 3, "learning_rate": 0.01}
+    data = sb.load_dataset("synthetic", max_rows=1500, model=model, cache_dir=tmp_path)
+    others = {"model", "forest", "gradient-boosting", "certified"}
+    methods = Registry().methods["defenses"].values()
+    for name in (
+        m.name for m in methods if m.name not in others and "bridges" not in m.cls.__module__
+    ):
+        detector = sb.train(name, data)
+        assert any(isinstance(part, nn.BatchNorm1d) for part in detector.modules()), name
+        assert (sb.predict(detector, data.test.x) == data.test.y).double().mean() > 0.65, name
