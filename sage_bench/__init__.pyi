@@ -71,9 +71,9 @@ from .models.detectors import predict as predict
 from .models.detectors import scores as scores
 from .models.gradients.adaptive import Best as Best
 from .models.gradients.adaptive import adaptive_ascend as adaptive_ascend
-from .models.gradients.batch import Ground as Ground
-from .models.gradients.batch import Keeper as Keeper
-from .models.gradients.batching import sweep as sweep
+from .models.gradients.attack_batch import AttackBatch as AttackBatch
+from .models.gradients.attack_batch import Keeper as Keeper
+from .models.gradients.attack_batch import in_batches as in_batches
 from .models.gradients.objectives import Objective as Objective
 from .models.gradients.objectives import cross_entropy as cross_entropy
 from .models.gradients.objectives import divergence as divergence

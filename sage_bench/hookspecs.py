@@ -36,8 +36,9 @@ def sage_attacks() -> Mapping[str, type[Attack]]:
     `perturb(detector, x, y, threat)` gets encoded float32 rows `(n, d)` and their true int64
     classes `(n,)`, and gives rows `(n, d)`. It only proposes: the harness holds the rows to
     `threat` and scores them. Where a row resists, give the best attempt, not the clean row.
-    `threat.region(x)` says where each row may go. `threat.train` holds the training rows, and `threat.constraints` what the dataset declares
-    valid. An attack that learns constraints may define `accepts`, which the harness reports on.
+    `threat.region(x)` says where each row may go. `threat.train` holds training rows, and
+    `threat.constraints` what the dataset declares valid. An attack that learns constraints may
+    define `accepts`, which the harness reports on.
     """
     raise NotImplementedError
 

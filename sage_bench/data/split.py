@@ -60,10 +60,10 @@ class Split:
 
 
 def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = None) -> Split:
-    """Split at random by class, keeping twins together, and encode as the training rows say."""
+    """Split at random by class, with duplicates together, and encode as the training rows say."""
     table = data.table
-    twins = _duplicates(table.frame, data.features)
-    units = twins if table.group is None else _joined(twins, pd.factorize(table.group)[0] + 1)
+    similar = _duplicates(table.frame, data.features)
+    units = similar if table.group is None else _joined(similar, pd.factorize(table.group)[0] + 1)
     kept = stratified_sample(data.y, max_rows)
     part = np.full(len(data.y), -1)
     shares = list(SHARES.values())
@@ -79,7 +79,7 @@ def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = 
                 f"no {name} row is left."
             )
     space = Space.fit(table.frame, data.features, index["train"], scaling, table.unfold)
-    duplicates = _alike([twins, *(c.codes(table.frame[c.name]) for c in space.categories)])
+    duplicates = _alike([similar, *(c.codes(table.frame[c.name]) for c in space.categories)])
     tested, learnt = duplicates[index["test"]], duplicates[(part >= 0) & (part < len(SHARES) - 1)]
     flows = kept if table.test is None and table.group is None else index["test"]
     return Split(

@@ -72,7 +72,7 @@ class System:
         return mixed.view(draws, len(x), -1)
 
     def answers(self, x: Tensor) -> Tensor:
-        """Fresh answers `(draws, n)`. The draws that chose a point must have no say in its score."""
+        """Fresh answers `(draws, n)`. The draws that chose a point have no say in its score."""
         return self.ask(x, self.draws).argmax(2)
 
     def wrong(self, answers: Tensor, y: Tensor) -> Tensor:

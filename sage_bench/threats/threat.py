@@ -39,7 +39,7 @@ class Threat:
     norm: Norm = "linf"
     """How `eps` is measured."""
     level: int | None = None
-    """If it is given, the `constraints` bind at this level, and `eps` is only their widest reach."""
+    """If it is given, the `constraints` bind at this level, and `eps` is their widest reach."""
     target: int | None = None
     """If it is given, an attack succeeds only where the answer is this class."""
 

@@ -161,12 +161,12 @@ def test_zoo_estimates_autograds_gradient(make, make_problem, opaque, agree, hid
     net, x, y, threat = make_problem()
     net, x, zoo = net.double(), x.double().requires_grad_(), make("zoo", probe=1e-6)
     (truth,) = torch.autograd.grad(sb.margin(y)(net(x)).sum(), x)
-    estimate = sb.sweep(
+    estimate = sb.in_batches(
         opaque(net) if hidden else net,
         x,
         sb.margin(y),
         threat,
-        lambda ground: zoo.estimate(ground, ground.x, torch.arange(10)),
+        lambda batch: zoo.estimate(batch, batch.x, torch.arange(10)),
     )
     assert agree(estimate, truth, 1e-4)
 

@@ -16,19 +16,14 @@ SWAP_EVERY = 10
 class Walk(NamedTuple):
     """Some rows under attack, with the limits and the stride of their shifts."""
 
-    ground: sb.Ground
+    batch: sb.AttackBatch
     y: Tensor
     low: Tensor
     high: Tensor
     stride: Tensor
 
     def only(self, index: Tensor) -> Walk:
-        return Walk(self.ground.only(index), *(part.index_select(-1, index) for part in self[1:]))
-
-    def look(self, point: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores at `point`, and the way up there."""
-        z, back = self.ground.net.run(self.ground.lift(point))
-        return z, self.ground.lower(back(self.ground.aim.way(z)))
+        return Walk(self.batch.only(index), *(self.batch.take(part, index) for part in self[1:]))
 
 
 class CaFA(sb.Attack):
@@ -83,15 +78,15 @@ class CaFA(sb.Attack):
     ) -> Tensor:
         """TabPGD and TabCWL0 on the `free` cells."""
 
-        def work(ground: sb.Ground) -> Tensor:
-            shape = Structure(threat, len(ground.x))
-            limits = shape.limits(x[ground.index].T, ground.lo, ground.hi)
-            stride = shape.shift(ground.x, ground.x + (self.step_size or threat.eps / 10))
+        def work(batch: sb.AttackBatch) -> Tensor:
+            shape = Structure(threat, batch.x.shape[1])
+            limits = shape.limits(x[batch.index], batch.lo, batch.hi)
+            stride = shape.shift(batch.x, batch.x + (self.step_size or threat.eps / 10))
             stride = torch.where(shape.whole, stride.ceil(), stride)
-            walk = Walk(ground, y[ground.index], *limits, stride)
-            return self.tab_cwl0(shape, walk, free[ground.index].T[: len(stride)])
+            walk = Walk(batch, y[batch.index], *limits, stride)
+            return self.tab_cwl0(shape, walk, free[batch.index, : stride.shape[1]])
 
-        return sb.sweep(detector, x, sb.cross_entropy(y), threat, work)
+        return sb.in_batches(detector, x, sb.cross_entropy(y), threat, work)
 
     def accepts(self, x: Tensor, threat: sb.Threat) -> Tensor | None:
         if (clauses := self.mine(threat)) is None:
@@ -105,53 +100,59 @@ class CaFA(sb.Attack):
         return denial.mine(threat.train.x, threat.space, self.constraints, self.violations)
 
     def tab_cwl0(self, shape: Structure, walk: Walk, free: Tensor) -> Tensor:
-        result = walk.ground.x.clone()
-        rows = (walk.ground.scores(result).max(0).indices == walk.y).nonzero()[:, 0]
+        result, take = walk.batch.x.clone(), walk.batch.take
+        rows = (walk.batch.logits(result).max(1).indices == walk.y).nonzero()[:, 0]
         walk = walk.only(rows)
-        point, broken = self.tab_pgd(shape, walk, free[:, rows])
-        result.index_copy_(1, rows, point)
-        for _ in range(len(point) if self.rounds is None else self.rounds):
-            changed = shape.by_feature((point - walk.ground.x).abs()) > 0
-            live = (broken & (changed.sum(0) > 1)).nonzero()[:, 0]
+        point, broken = self.tab_pgd(shape, walk, take(free, rows))
+        result[rows] = point
+        for _ in range(point.shape[1] if self.rounds is None else self.rounds):
+            changed = shape.by_feature((point - walk.batch.x).abs()) > 0
+            live = (broken & (changed.sum(1) > 1)).nonzero()[:, 0]
             if not len(live):
                 break
-            walk, rows, point, free = walk.only(live), rows[live], point[:, live], changed[:, live]
-            worth = shape.by_feature((walk.look(point)[1] * (point - walk.ground.x)).abs())
-            free.scatter_(0, worth.masked_fill(~free, torch.inf).min(0, True).indices, False)
-            point, broken = self.tab_pgd(shape, walk, free[shape.feature])
-            result[:, rows[broken]] = point[:, broken]
+            walk, rows, point, free = (
+                walk.only(live),
+                rows[live],
+                take(point, live),
+                take(changed, live),
+            )
+            gradient = walk.batch.linearise(point)[1]()
+            worth = shape.by_feature((gradient * (point - walk.batch.x)).abs())
+            free.scatter_(1, worth.masked_fill(~free, torch.inf).min(1, True).indices, False)
+            point, broken = self.tab_pgd(shape, walk, free.T[shape.feature].T)
+            result[rows[broken]] = point[broken]
         return result
 
     def tab_pgd(self, shape: Structure, walk: Walk, free: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's first misclassified point or else its best, and which are misclassified."""
         walk = walk._replace(low=walk.low * free, high=walk.high * free)
-        result, found = walk.ground.x.clone(), torch.zeros_like(walk.y, dtype=torch.bool)
-        rows, keeper = torch.arange(len(found), device=found.device), sb.Keeper(walk.ground)
+        result, found = walk.batch.x.clone(), torch.zeros_like(walk.y, dtype=torch.bool)
+        rows, best = torch.arange(len(found), device=found.device), sb.Keeper(walk.batch)
         shift, votes, base = torch.zeros_like(result), torch.zeros_like(result), result.clone()
         if self.random_start:
-            shift = shape.round(walk.low.lerp(walk.high, walk.ground.noise(*shift.shape)))
+            shift = shape.round(walk.low.lerp(walk.high, walk.batch.noise()))
         for step in range(self.steps + 1):
             if not len(rows):
                 break
-            point = walk.ground.clamp_(shape.point(walk.ground.x, shift))
+            point = walk.batch.clamp_(shape.point(walk.batch.x, shift))
             for group in shape.groups:
-                point[group] = base[group]
-            z, gradient = walk.look(point)
-            keeper.offer(point, z)
-            going = z.max(0).indices == walk.y
+                point[:, group] = base[:, group]
+            z, differentiate = walk.batch.linearise(point)
+            gradient, going = differentiate(), z.max(1).indices == walk.y
+            best.offer(point, z)
             if shape.groups:
                 votes += gradient
                 if (step + 1) % SWAP_EVERY == 0 or step + 1 == self.steps:
-                    _swap(shape.groups, base, votes, free & going)
-            way = gradient.sign_().mul_(going)
-            shift.addcmul_(way, walk.stride).clamp_(walk.low, walk.high)
+                    _swap(shape.groups, base, votes, free & going[:, None])
+            direction = gradient.sign_().mul_(going[:, None])
+            shift.addcmul_(direction, walk.stride).clamp_(walk.low, walk.high)
             if step == self.steps or going.sum() < 0.75 * len(rows):
-                result.index_copy_(1, rows, keeper.point)
+                result[rows] = best.point
                 found[rows], on = ~going, going.nonzero()[:, 0]
                 walk, rows = walk.only(on), rows[on]
-                keeper.ground, keeper.merit = walk.ground, keeper.merit[on]
-                keeper.point, shift, votes, base, free = (
-                    part.index_select(1, on) for part in (keeper.point, shift, votes, base, free)
+                best.keep_only(walk.batch, on)
+                shift, votes, base, free = (
+                    walk.batch.take(t, on) for t in (shift, votes, base, free)
                 )
         return result, found
 
@@ -159,5 +160,6 @@ class CaFA(sb.Attack):
 def _swap(groups: list[slice], point: Tensor, votes: Tensor, free: Tensor) -> None:
     """Give each free group the category with the most votes."""
     for group in groups:
-        chosen = torch.zeros_like(point[group]).scatter_(0, votes[group].max(0, True).indices, 1.0)
-        point[group] = torch.where(free[group], chosen, point[group])
+        own = point[:, group]
+        chosen = torch.zeros_like(own).scatter_(1, votes[:, group].max(1, True).indices, 1.0)
+        point[:, group] = torch.where(free[:, group], chosen, own)

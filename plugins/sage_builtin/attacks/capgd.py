@@ -47,17 +47,17 @@ class Valid(nn.Module):
         super().__init__()
         self.detector, self.x, self.eps, self.outer = detector, x, threat.eps, threat.box(x)
         self.shape, self.region = Structure(threat, x.shape[1]), sb.FeasibleSet.decoded(threat, x)
-        low, high = self.shape.limits(x.T, box.lo.T, box.hi.T)
+        low, high = self.shape.limits(x, box.lo, box.hi)
         if self.region:
             self.controlled = [
                 self.region.space.columns.index(name) for name in self.region.rules.controlled
             ]
             least, most = torch.zeros_like(low), torch.zeros_like(high)
-            least[self.controlled] = (self.region.low - self.region.start).to(x)
-            most[self.controlled] = (self.region.high - self.region.start).to(x)
+            least[:, self.controlled] = (self.region.low - self.region.start).T.to(x)
+            most[:, self.controlled] = (self.region.high - self.region.start).T.to(x)
             low, high = low.maximum(least), high.minimum(most)
             low, high = self.narrowed(self.region, low), self.narrowed(self.region, high)
-        self.box = sb.Box(*(box.clamp(self.shape.point(x.T, edge).T) for edge in (low, high)))
+        self.box = sb.Box(*(box.clamp(self.shape.point(x, edge)) for edge in (low, high)))
 
     def narrowed(self, region: sb.FeasibleSet, edge: Tensor) -> Tensor:
         """Pull each feature's edge in until it alone keeps the derived features within epsilon.
@@ -65,16 +65,16 @@ class Valid(nn.Module):
         A penalty cannot do that where a derived feature jumps, or moves thousands of times faster.
         """
         for feature in self.controlled:
-            rows = edge[feature].nonzero()[:, 0]
+            rows = edge[:, feature].nonzero()[:, 0]
             for retreat in range(1, RETREATS + 1):
-                some, shift = region.rows(rows.cpu()), edge.new_zeros(len(edge), len(rows))
-                shift[feature] = edge[feature, rows]
+                some, shift = region.rows(rows.cpu()), edge.new_zeros(len(rows), edge.shape[1])
+                shift[:, feature] = edge[rows, feature]
                 given = some.encode(some.values(self.raw(some, shift)))
                 out = (self.outer.rows(rows).clamp(given) != given).any(1)
                 if not len(rows := rows[out]):
                     break
                 share = self.eps / (given - some.x)[out].abs().amax(1)
-                edge[feature, rows] *= share.clamp(max=1) * (1 - retreat / RETREATS)
+                edge[rows, feature] *= share.clamp(max=1) * (1 - retreat / RETREATS)
                 edge = self.shape.round(edge)
         return edge
 
@@ -82,18 +82,18 @@ class Valid(nn.Module):
         return self.detector(self.rows(self.shift(point)))
 
     def shift(self, point: Tensor) -> Tensor:
-        exact = self.shape.shift(self.x.T, point.T)
+        exact = self.shape.shift(self.x, point)
         return torch.where(
             self.shape.whole, exact.detach().round() + (exact - exact.detach()), exact
         )
 
     def raw(self, region: sb.FeasibleSet, shift: Tensor) -> Tensor:
-        return region.start + shift[self.controlled].cpu()
+        return region.start + shift[:, self.controlled].T.cpu()
 
     def rows(self, shift: Tensor) -> Tensor:
         if region := self.region:
             return region.encode(region.values(self.raw(region, shift)))
-        return self.shape.point(self.x.T, shift).T
+        return self.shape.point(self.x, shift)
 
     def penalty(self, point: Tensor) -> Tensor:
         """Broken relations, and derived features that have left the budget."""

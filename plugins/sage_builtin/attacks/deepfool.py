@@ -24,36 +24,36 @@ class DeepFool(sb.Attack):
     """The distance to keep small. The budget is always the threat's."""
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        def work(ground: sb.Ground) -> Tensor:
-            result, point, true = ground.x.clone(), ground.x, y[ground.index]
+        def work(batch: sb.AttackBatch) -> Tensor:
+            result, point, true = batch.x.clone(), batch.x, y[batch.index]
             rows = torch.arange(len(true), device=x.device)
             for _ in range(self.steps):
-                move = self.move(ground, point, true[rows])
-                on = move.abs().sum(0).nonzero()[:, 0]
+                move = self.move(batch, point, true[rows])
+                on = move.abs().sum(1).nonzero()[:, 0]
                 if not len(on):
                     break
-                point = ground.step(point, move, 1 + self.overshoot)
+                point = batch.step(point, move, 1 + self.overshoot)
                 if len(on) < 0.75 * len(rows):
-                    result.index_copy_(1, rows, point)
-                    ground, rows, point = ground.only(on), rows[on], point.index_select(1, on)
-            return result.index_copy_(1, rows, point)
+                    result.index_copy_(0, rows, point)
+                    batch, rows, point = batch.only(on), rows[on], batch.take(point, on)
+            return result.index_copy_(0, rows, point)
 
-        return sb.sweep(detector, x, sb.margin(y), threat, work)
+        return sb.in_batches(detector, x, sb.margin(y), threat, work)
 
-    def move(self, ground: sb.Ground, point: Tensor, y: Tensor) -> Tensor:
+    def move(self, batch: sb.AttackBatch, point: Tensor, y: Tensor) -> Tensor:
         """The step to the nearest boundary, were the detector linear. 0 for a misclassified row."""
-        z, back = ground.net.run(ground.lift(point))
-        down, up = (ground.lo - point).sign_(), (ground.hi - point).sign_()
-        nearest, best_way = torch.full_like(z[0], torch.inf), torch.zeros_like(point)
-        for shift in range(1, len(z)):
-            gap = sb.margin(y, (y + shift) % len(z))
-            w = ground.lower(back(gap.gradient(z)))
-            way = w.sign().clamp_(down, up)  # never push against a face of the box
+        z, gradient = batch.linearise(point)
+        down, up = (batch.lo - point).sign_(), (batch.hi - point).sign_()
+        nearest, best = torch.full_like(z[:, 0], torch.inf), torch.zeros_like(point)
+        for shift in range(1, z.shape[1]):
+            gap = sb.margin(y, (y + shift) % z.shape[1])
+            w = gradient(gap)
+            direction = w.sign().clamp_(down, up)  # never push against a face of the box
             if self.norm == "l2":
-                way = nn.functional.normalize(w * way.abs(), dim=0)
-            rate = w.mul_(way).sum(0)
-            distance = (gap.value(z).abs() / rate).masked_fill_(rate < 1e-12, torch.inf)
-            best_way.lerp_(way, (distance < nearest).to(way))
+                direction = nn.functional.normalize(w * direction.abs(), dim=1)
+            rate = w.mul_(direction).sum(1)
+            distance = (gap(z).abs() / rate).masked_fill_(rate < 1e-12, torch.inf)
+            best.lerp_(direction, (distance < nearest).to(best)[:, None])
             nearest = nearest.fmin(distance)
-        going = (z.max(0).indices == y) & nearest.isfinite()
-        return best_way.mul_(torch.where(going, nearest + 1e-4, 0))
+        going = (z.max(1).indices == y) & nearest.isfinite()
+        return best.mul_(torch.where(going, nearest + 1e-4, 0)[:, None])

@@ -19,14 +19,14 @@ class PGD(Stepped):
     """Start at a random point of the budget, or else at the clean row."""
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        def work(ground: sb.Ground) -> Tensor:
-            keeper, size = sb.Keeper(ground), self.stride(threat.eps)
+        def work(batch: sb.AttackBatch) -> Tensor:
+            best, size = sb.Keeper(batch), self.stride(threat.eps)
             for _ in range(self.restarts):
-                start = ground.sample() if self.random_start else ground.x
+                start = batch.sample() if self.random_start else batch.x
                 if self.keep == "best":
-                    ground.climb(start, self.steps, size, keeper)
+                    batch.ascend(start, self.steps, size, best)
                 else:
-                    keeper.offer(ground.climb(start, self.steps, size))
-            return keeper.point
+                    best.offer(batch.ascend(start, self.steps, size))
+            return best.point
 
-        return sb.sweep(detector, x, sb.cross_entropy(y), threat, work)
+        return sb.in_batches(detector, x, sb.cross_entropy(y), threat, work)

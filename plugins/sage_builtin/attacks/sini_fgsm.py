@@ -16,14 +16,9 @@ class SINIFGSM(Nesterov):
     """How many copies, each half the size of the last."""
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        def work(ground: sb.Ground) -> Tensor:
-            def direction(point: Tensor, ahead: Tensor) -> Tensor:
-                image = ground.lift(ahead)
-                total, origin = ground.pull(image), ground.net.origin(image)
-                for i in range(1, self.copies):
-                    total = total.add(ground.pull(origin.lerp(image, 0.5**i)), alpha=0.5**i)
-                return ground.lower(total)
+        scales = [0.5**i for i in range(1, self.copies)]
 
-            return self.climb(ground, threat, direction)
+        def work(batch: sb.AttackBatch) -> Tensor:
+            return self.ascend(batch, threat, lambda _, ahead: batch.gradient(ahead, scales))
 
-        return sb.sweep(detector, x, sb.cross_entropy(y), threat, work)
+        return sb.in_batches(detector, x, sb.cross_entropy(y), threat, work)

@@ -31,17 +31,17 @@ class Nesterov(Stepped):
     def stride(self, eps: float) -> float:
         return self.step_size or eps / self.steps
 
-    def climb(
-        self, ground: sb.Ground, threat: sb.Threat, direction: Callable[[Tensor, Tensor], Tensor]
+    def ascend(
+        self, batch: sb.AttackBatch, threat: sb.Threat, gradient: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:
-        """Follow `direction(point, point ahead)` with momentum."""
-        point, size, keeper = ground.x, self.stride(threat.eps), sb.Keeper(ground)
-        momentum, free = torch.zeros_like(point), threat.mutable[: len(point), None].to(point)
+        """Follow `gradient(point, point ahead)` with momentum."""
+        point, size, best = batch.x, self.stride(threat.eps), sb.Keeper(batch)
+        momentum, free = torch.zeros_like(point), threat.mutable[: point.shape[1]].to(point)
         for _ in range(self.steps):
-            way = direction(point, point.add(momentum, alpha=size * self.decay)) * free
-            mean = way.abs().sum(0).div_(len(threat.mutable)).clamp_(min=1e-30)
-            momentum = way.div_(mean).add_(momentum, alpha=self.decay)
-            point = ground.step(point, momentum.sign(), size)
+            g = gradient(point, point.add(momentum, alpha=size * self.decay)) * free
+            mean = g.abs().sum(1, keepdim=True).div_(len(threat.mutable)).clamp_(min=1e-30)
+            momentum = g.div_(mean).add_(momentum, alpha=self.decay)
+            point = batch.step(point, batch.steepest(momentum), size)
             if self.keep == "best":
-                keeper.offer(point)
-        return keeper.point if self.keep == "best" else point
+                best.offer(point)
+        return best.point if self.keep == "best" else point

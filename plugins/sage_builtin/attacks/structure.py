@@ -9,7 +9,7 @@ import sage_bench as sb
 
 
 class Structure:
-    """The first `columns` of a threat's rows. Tensors hold one column a row, `(columns, n)`.
+    """The first `columns` of a threat's rows.
 
     A shift is a change in raw units, so a whole number stays whole under any whole shift, and no
     shift gives back the row bit for bit.
@@ -20,7 +20,7 @@ class Structure:
         numbers = space.numbers[:columns] if space else []
         self.count = len(numbers) if space else columns
         self.log = any(number.log for number in numbers)
-        self.scale, self.centre = like.new_ones(columns, 1), like.new_zeros(columns, 1)
+        self.scale, self.centre = like.new_ones(columns), like.new_zeros(columns)
         self.whole = torch.zeros_like(self.scale, dtype=torch.bool)
         for i, number in enumerate(numbers):
             self.scale[i], self.centre[i] = number.scale, number.centre
@@ -36,14 +36,14 @@ class Structure:
 
     def limits(self, rows: Tensor, lo: Tensor, hi: Tensor) -> tuple[Tensor, Tensor]:
         """The least and most shift inside a box, rounded inward. A missing cell stays missing."""
-        x = rows[: len(lo)]
+        x = rows[:, : lo.shape[1]]
         low, high = self.shift(x, lo), self.shift(x, hi)
         low = torch.where(self.whole, (low - 1e-3).ceil(), low)
         high = torch.where(self.whole, (high + 1e-3).floor(), high)
         for limit in (low, high):
-            limit[self.count :] = 0
+            limit[:, self.count :] = 0
             for column, mark in self.marks.items():
-                limit[column] *= rows[mark] < 0.5
+                limit[:, column] *= rows[:, mark] < 0.5
         return low, high
 
     def shift(self, x: Tensor, point: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class Structure:
 
     def by_feature(self, cells: Tensor) -> Tensor:
         """Sums over each feature's columns, in the first of them."""
-        return torch.zeros_like(cells).index_add_(0, self.feature, cells) if self.groups else cells
+        return torch.zeros_like(cells).index_add_(1, self.feature, cells) if self.groups else cells
 
     def _raw(self, x: Tensor) -> Tensor:
         shaped = x * self.scale + self.centre

@@ -1,4 +1,3 @@
-import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -19,32 +18,18 @@ class VNIFGSM(Nesterov):
     """How far the neighbours lie, in epsilons."""
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        reach = (self.beta * threat.eps * threat.mutable).to(x)[:, None]
+        reach = (self.beta * threat.eps * threat.mutable).to(x)
 
-        def work(ground: sb.Ground) -> Tensor:
+        def work(batch: sb.AttackBatch) -> Tensor:
             last: list[Tensor] = []
 
-            def direction(point: Tensor, ahead: Tensor) -> Tensor:
-                way = gradient = ground.pull(ground.lift(ahead))
-                if last:
-                    way = gradient + self.nearby(ground, last[0], reach) - last[1]
+            def tuned(point: Tensor, ahead: Tensor) -> Tensor:
+                total = gradient = batch.gradient(ahead)
+                if last:  # the variance at the point before
+                    total = gradient + batch.mean_gradient(last[0], reach, self.samples) - last[1]
                 last[:] = point, gradient
-                return ground.lower(way)
+                return total
 
-            return self.climb(ground, threat, direction)
+            return self.ascend(batch, threat, tuned)
 
-        return sb.sweep(detector, x, sb.cross_entropy(y), threat, work)
-
-    def nearby(self, ground: sb.Ground, point: Tensor, reach: Tensor) -> Tensor:
-        """The mean gradient at random neighbours of `point`.
-
-        Row i takes draws i to i + samples of one pool. Each row's neighbours are independent and
-        uniform, for the price of one draw a row.
-        """
-        columns, rows = point.shape
-        draws = ground.noise(columns, rows + self.samples).sub_(0.5).mul_(2 * reach[:columns])
-        image, pool = ground.lift(point), ground.net.lift(draws)
-        total = torch.zeros_like(image)
-        for i in range(self.samples):
-            total += ground.pull(image + pool[:, i : i + rows])
-        return total.div_(self.samples)
+        return sb.in_batches(detector, x, sb.cross_entropy(y), threat, work)

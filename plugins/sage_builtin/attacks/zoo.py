@@ -30,31 +30,29 @@ class ZOO(sb.Attack):
         free = threat.mutable.nonzero()[:, 0]
         rate = self.stride(threat.eps, len(free))
 
-        def work(ground: sb.Ground) -> Tensor:
-            result, point, true = ground.x.clone(), ground.x, y[ground.index]
-            rows, count = torch.arange(len(true), device=x.device), torch.zeros_like(point[:, :1])
+        def work(batch: sb.AttackBatch) -> Tensor:
+            result, point, true = batch.x.clone(), batch.x, y[batch.index]
+            rows, count = torch.arange(len(true), device=x.device), torch.zeros_like(point[0])
             mean, square = torch.zeros_like(point), torch.zeros_like(point)
             for _ in range(self.steps if len(free) else 0):
-                on = (ground.scores(point).max(0).indices == true[rows]).nonzero()[:, 0]
+                on = (batch.logits(point).max(1).indices == true[rows]).nonzero()[:, 0]
                 if not len(on):
                     break
-                ground, rows = ground.only(on), rows[on]
-                point, mean, square = point[:, on], mean[:, on], square[:, on]
-                columns = free[ground.noise(len(free)).argsort()[: self.coordinates]]
-                gradient = self.estimate(ground, point, columns)
+                batch, rows = batch.only(on), rows[on]
+                point, mean, square = (batch.take(part, on) for part in (point, mean, square))
+                columns = free[batch.noise(len(free)).argsort()[: self.coordinates]]
+                gradient = self.estimate(batch, point, columns)
                 count[columns] += 1
-                mean[columns] = m = mean[columns].lerp(gradient, 0.1)
-                square[columns] = v = square[columns].lerp(gradient**2, 0.001)
+                mean[:, columns] = m = mean[:, columns].lerp(gradient, 0.1)
+                square[:, columns] = v = square[:, columns].lerp(gradient**2, 0.001)
                 m, v = m / (1 - 0.9 ** count[columns]), v / (1 - 0.999 ** count[columns])
-                point[columns] += rate * m / (v.sqrt() + 1e-8)
-                result[:, rows] = ground.clamp_(point)
+                point[:, columns] += rate * m / (v.sqrt() + 1e-8)
+                result[rows] = batch.clamp_(point)
             return result
 
-        return sb.sweep(detector, x, sb.margin(y), threat, work)
+        return sb.in_batches(detector, x, sb.margin(y), threat, work)
 
-    def estimate(self, ground: sb.Ground, point: Tensor, columns: Tensor) -> Tensor:
+    def estimate(self, batch: sb.AttackBatch, point: Tensor, columns: Tensor) -> Tensor:
         """Central differences of the loss along `columns`, from scores alone."""
-        image, net, loss = ground.lift(point), ground.net, ground.aim.value
-        probes = net.lift(self.probe * torch.eye(len(point)).to(point)[:, columns]).split(1, 1)
-        rises = [loss(net.scores(image + p)) - loss(net.scores(image - p)) for p in probes]
-        return (torch.stack(rises) / (2 * self.probe)).nan_to_num(0.0, 0.0, 0.0)
+        probes = self.probe * torch.eye(point.shape[1]).to(point)[columns]
+        return (batch.differences(point, probes) / (2 * self.probe)).nan_to_num(0.0, 0.0, 0.0)

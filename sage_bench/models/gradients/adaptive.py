@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sage_bench.models.gradients.batch import Ground
 from sage_bench.models.gradients.batching import spread
+from sage_bench.models.gradients.kernel import Kernel
 from sage_bench.models.gradients.objectives import Objective, trace
 from sage_bench.models.gradients.passes import DensePass
 from sage_bench.threats.regions import Region
@@ -66,8 +66,8 @@ def adaptive_ascend(
     when its step is halved.
     """
 
-    def work(ground: Ground) -> Best:
-        search = _Search(ground, None if y is None else y[ground.index], penalty, repair)
+    def work(kernel: Kernel) -> Best:
+        search = _Search(kernel, None if y is None else y[kernel.index], penalty, repair)
         return search.run(steps, step_size, drop, rewind)
 
     whole = penalty is not None or repair is not None
@@ -78,18 +78,22 @@ def adaptive_ascend(
 class _Search:
     """One batch's search. Every tensor attribute has one entry, or column, for each live row."""
 
-    def __init__(self, ground: Ground, y: Tensor | None, penalty: Map | None, repair: Map | None):
-        self.ground, self.y, self.penalty, self.repair = ground, y, penalty, repair
-        self.x = self.before = self.settle(ground.x.clone())
+    def __init__(self, kernel: Kernel, y: Tensor | None, penalty: Map | None, repair: Map | None):
+        self.kernel, self.y, self.penalty, self.repair = kernel, y, penalty, repair
+        self.x = self.before = self.settle(kernel.x.clone())
         self.look()
-        self.top_x, self.top_way, self.top = self.x.clone(), self.way.clone(), self.level
-        self.best_x, self.best, self.best_broken = self.x.clone(), self.level, self.broken
-        self.reviewed, self.rises = self.level, torch.zeros_like(self.level)
-        self.scale, self.halved = torch.ones_like(self.level), torch.ones_like(self.broken)
-        self.rows = torch.arange(len(self.level), device=self.x.device)
+        self.top_x, self.top_direction, self.top = (
+            self.x.clone(),
+            self.direction.clone(),
+            self.log_odds,
+        )
+        self.best_x, self.best, self.best_broken = self.x.clone(), self.log_odds, self.broken
+        self.reviewed, self.rises = self.log_odds, torch.zeros_like(self.log_odds)
+        self.scale, self.halved = torch.ones_like(self.log_odds), torch.ones_like(self.broken)
+        self.rows = torch.arange(len(self.log_odds), device=self.x.device)
 
     def run(self, steps: int, size: float, drop: bool, rewind: bool) -> Best:
-        whole, windows, results = self.ground, checkpoints(steps), []
+        whole, windows, results = self.kernel, checkpoints(steps), []
         steady = isinstance(whole.net, DensePass)
         for step in range(1, steps + 1):
             finished = self.best_broken if drop else torch.zeros_like(self.broken)
@@ -103,48 +107,52 @@ class _Search:
             if step in windows:
                 self.review(windows[step], rewind)
         results.append((self.rows, self.best_x, self.best, self.best_broken))
-        rows, x, level, broken = (torch.cat(part, -1) for part in zip(*results, strict=True))
+        rows, x, log_odds, broken = (torch.cat(part, -1) for part in zip(*results, strict=True))
         order = rows.argsort()
-        loss = level if self.penalty else whole.aim.loss(level)
+        loss = log_odds if self.penalty else whole.loss.from_log_odds(log_odds)
         return Best(whole.rows(x.index_select(1, order)), loss[order], broken[order])
 
     def settle(self, point: Tensor) -> Tensor:
-        point = self.ground.clamp_(point)
-        return self.repair(self.ground.rows(point)).T.contiguous() if self.repair else point
+        point = self.kernel.clamp_(point)
+        return self.repair(self.kernel.rows(point)).T.contiguous() if self.repair else point
 
     def look(self) -> None:
-        """Find the level of the loss at `x`, the way up, and which rows are broken."""
-        ground = self.ground
+        """Find the loss at `x`, its steepest direction, and which rows are broken."""
+        kernel = self.kernel
         if self.penalty:
-            z, back = ground.net.run(ground.lift(self.x))
-            cost, push = trace(self.penalty, ground.rows(self.x))
-            gradient = ground.lower(back(ground.aim.gradient(z))) - push(torch.ones_like(cost)).T
-            self.level, self.way = ground.aim.value(z) - cost, ground.steepest(gradient)
+            z, back = kernel.net.run(kernel.first_layer(self.x))
+            cost, push = trace(self.penalty, kernel.rows(self.x))
+            gradient = (
+                kernel.input_gradient(back(kernel.loss.gradient(z))) - push(torch.ones_like(cost)).T
+            )
+            self.log_odds, self.direction = kernel.loss.value(z) - cost, kernel.steepest(gradient)
         else:
-            z, self.way = ground.uphill(self.x)
-            self.level = ground.aim.level(z)
+            z, self.direction = kernel.direction_at(self.x)
+            self.log_odds = kernel.loss.log_odds(z)
         if self.y is None:
-            self.broken = torch.zeros_like(self.level, dtype=torch.bool)
+            self.broken = torch.zeros_like(self.log_odds, dtype=torch.bool)
         else:
             self.broken = z.max(0).indices != self.y
         if self.penalty:
             self.broken &= cost <= 0
 
     def advance(self, size: float, first: bool) -> None:
-        x, last = self.x, self.level
-        aim = self.ground.clamp_(torch.addcmul(x, self.way, self.scale, value=size, out=self.way))
-        if not first:  # x + 0.75 (aim - x) + 0.25 (x - before)
-            aim.lerp_(self.before.lerp(x, 2.0), 0.25)
-        self.x, self.before = self.settle(aim), x
+        x, last = self.x, self.log_odds
+        moved = self.kernel.clamp_(
+            torch.addcmul(x, self.direction, self.scale, value=size, out=self.direction)
+        )
+        if not first:  # x + 0.75 (moved - x) + 0.25 (x - before)
+            moved.lerp_(self.before.lerp(x, 2.0), 0.25)
+        self.x, self.before = self.settle(moved), x
         self.look()
-        self.rises = self.rises + (self.level > last)
-        higher = (self.level > self.top).to(x.dtype)
+        self.rises = self.rises + (self.log_odds > last)
+        higher = (self.log_odds > self.top).to(x.dtype)
         self.top_x.lerp_(self.x, higher)  # exact at 0 and 1, and faster than `where`
-        self.top_way.lerp_(self.way, higher)
-        self.top = torch.maximum(self.top, self.level)
-        better = _beats(self.level, self.broken, self.best, self.best_broken)
+        self.top_direction.lerp_(self.direction, higher)
+        self.top = torch.maximum(self.top, self.log_odds)
+        better = _beats(self.log_odds, self.broken, self.best, self.best_broken)
         self.best_x.lerp_(self.x, better.to(x.dtype))
-        self.best = torch.where(better, self.level, self.best)
+        self.best = torch.where(better, self.log_odds, self.best)
         self.best_broken = self.best_broken | self.broken
 
     def review(self, window: int, rewind: bool) -> None:
@@ -153,19 +161,22 @@ class _Search:
         halved = self.halved.to(self.x.dtype)
         self.scale = self.scale * (1 - halved / 2)
         if rewind:
-            self.x, self.way = self.x.lerp(self.top_x, halved), self.way.lerp(self.top_way, halved)
+            self.x, self.direction = (
+                self.x.lerp(self.top_x, halved),
+                self.direction.lerp(self.top_direction, halved),
+            )
 
     def at_rest(self) -> Tensor:
         """Rows at their top that no step of any size can move: more steps would change nothing."""
-        pushed = self.ground.clamp_(self.x + self.way)
+        pushed = self.kernel.clamp_(self.x + self.direction)
         moves = pushed.sub_(self.x).abs_().add_((self.before - self.x).abs_()).sum(0)
-        return (moves == 0) & (self.level >= self.top)
+        return (moves == 0) & (self.log_odds >= self.top)
 
     def retire(self, finished: Tensor) -> tuple[Tensor, ...]:
         """Stop work on these rows, and give their results."""
         done, live = finished.nonzero()[:, 0], (~finished).nonzero()[:, 0]
         kept = (self.rows, self.best_x, self.best, self.best_broken)
-        self.ground = self.ground.only(live)
+        self.kernel = self.kernel.only(live)
         for name, state in vars(self).items():
             if isinstance(state, Tensor):
                 setattr(self, name, state.index_select(-1, live))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from sage_bench.models.detectors import evaluating
-from sage_bench.models.gradients.batch import Ground
+from sage_bench.models.gradients.kernel import Kernel
 from sage_bench.models.gradients.objectives import AttackLoss, Custom, Objective
 from sage_bench.models.gradients.passes import DensePass, Layer, Pass, plain_layers
 from sage_bench.threats.constraints.feasible import FeasibleSet
@@ -26,16 +26,16 @@ SMALL = 5_000_000
 """Multiplications in a forward pass below which waking a second thread costs more than it saves."""
 
 
-def sweep(
+def rows_from(
     detector: nn.Module,
     x: Tensor,
     objective: Objective,
     limits: Region | Threat,
-    work: Callable[[Ground], Tensor],
+    work: Callable[[Kernel], Tensor],
     *,
     once: bool = False,
 ) -> Tensor:
-    """Run `work(ground)` on each batch of `x`, and join the points that it gives into rows.
+    """Run `work(kernel)` on each batch of `x`, and join the points that it gives into rows.
 
     `limits` is a box that `x` is first clamped to, or a threat around `x`, which is faster. Batches
     may run at the same time. Say `once` if `work` takes a single gradient: the rows are then not
@@ -43,11 +43,11 @@ def sweep(
     """
     result = x.new_empty(x.shape)
 
-    def write(ground: Ground) -> None:
-        point, rows = work(ground), result[ground.index]
+    def write(kernel: Kernel) -> None:
+        point, rows = work(kernel), result[kernel.index]
         rows[:, : point.shape[0]] = point.T
-        if ground.frozen.shape[0]:
-            rows[:, point.shape[0] :] = ground.frozen.T
+        if kernel.frozen.shape[0]:
+            rows[:, point.shape[0] :] = kernel.frozen.T
 
     spread(detector, x, objective, limits, write, once=once)
     return result
@@ -58,7 +58,7 @@ def spread(
     x: Tensor,
     objective: Objective,
     limits: Region | Threat | None,
-    work: Callable[[Ground], T],
+    work: Callable[[Kernel], T],
     *,
     once: bool = False,
     whole: bool = False,
@@ -73,8 +73,8 @@ def spread(
     ball = region if isinstance(region, Ball) else None
     box: Any = region.box if isinstance(region, Ball | FeasibleSet) else region
     x = ball.clamp(x) if ball else x
-    aim = objective if isinstance(objective, AttackLoss) else Custom(objective, len(x))
-    quick = layers is not None and aim is objective and not whole
+    loss = objective if isinstance(objective, AttackLoss) else Custom(objective, len(x))
+    quick = layers is not None and loss is objective and not whole
     cuts = _cuts(x, layers) if layers and quick else [slice(None)]
     shared = x.is_cpu and len(cuts) > 1
     seeds = torch.randint(2**31, (len(cuts),)).tolist() if shared else [None] * len(cuts)
@@ -85,10 +85,10 @@ def spread(
             columns = lo.shape[0]
             point, frozen = point[:columns], point[columns:]
             net = DensePass(layers, columns, once) if layers else Pass(detector)
-            own = aim.rows(index) if quick else aim
+            own = loss.rows(index) if quick else loss
             generator = None if seed is None else torch.Generator().manual_seed(seed)
             return work(
-                Ground(
+                Kernel(
                     net,
                     own,
                     point,
@@ -124,7 +124,7 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
         torch.get_num_threads()  # a thread's first call resets its count
         torch.set_num_threads(1)
 
-    return ThreadPoolExecutor(threads, "sweep", start)
+    return ThreadPoolExecutor(threads, "attack", start)
 
 
 def _cuts(x: Tensor, layers: list[Layer]) -> list[slice]:

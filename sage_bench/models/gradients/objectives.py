@@ -16,7 +16,7 @@ Objective = Callable[[Tensor], Tensor]
 class AttackLoss(ABC):
     """An objective that knows its own gradient and can be cut down to some of its rows.
 
-    Its methods take scores `z` with one column a row, `(classes, n)`: reductions over a handful of
+    Its methods take transposed logits `z`, `(classes, n)`: reductions over a handful of
     classes are several times faster that way round.
     """
 
@@ -27,25 +27,25 @@ class AttackLoss(ABC):
     def rows(self, index: Tensor | slice) -> AttackLoss: ...
 
     @abstractmethod
-    def level(self, z: Tensor) -> Tensor:
-        """A number that rises with the loss, and does not saturate."""
+    def log_odds(self, z: Tensor) -> Tensor:
+        """What rises with the loss and does not saturate. Of a margin, the margin itself."""
 
-    def loss(self, level: Tensor) -> Tensor:
-        return level
+    def from_log_odds(self, log_odds: Tensor) -> Tensor:
+        return log_odds
 
     def value(self, z: Tensor) -> Tensor:
-        return self.loss(self.level(z))
+        return self.from_log_odds(self.log_odds(z))
 
     @abstractmethod
     def gradient(self, z: Tensor) -> Tensor: ...
 
-    def way(self, z: Tensor) -> Tensor:
+    def direction(self, z: Tensor) -> Tensor:
         """A positive multiple of each row's gradient, which is all that a signed step needs."""
         return self.gradient(z)
 
-    def merit(self, z: Tensor) -> Tensor:
+    def rank_score(self, z: Tensor) -> Tensor:
         """What ranks one row's attempts against each other."""
-        return self.level(z)
+        return self.log_odds(z)
 
 
 class Margin(AttackLoss):
@@ -72,11 +72,11 @@ class Margin(AttackLoss):
     def wrong(self, z: Tensor) -> Tensor:
         return z.contiguous().scatter(0, self.y[None], -torch.inf)
 
-    def level(self, z: Tensor) -> Tensor:
+    def log_odds(self, z: Tensor) -> Tensor:
         if self.target is not None:
             return z.gather(0, self.target[None])[0] - self.true(z)
         if z.shape[0] == 2:
-            return (z * self.way(z)).sum(0)
+            return (z * self.direction(z)).sum(0)
         return self.wrong(z).amax(0) - self.true(z)
 
     def gradient(self, z: Tensor) -> Tensor:
@@ -91,28 +91,28 @@ class Margin(AttackLoss):
 class CrossEntropy(Margin):
     """Softplus of the log-odds against the true class. Their gradient cannot underflow."""
 
-    def level(self, z: Tensor) -> Tensor:
+    def log_odds(self, z: Tensor) -> Tensor:
         if z.shape[0] == 2:
-            return super().level(z)
+            return super().log_odds(z)
         return self.wrong(z).logsumexp(0) - self.true(z)
 
-    def loss(self, level: Tensor) -> Tensor:
-        return nn.functional.softplus(level)
+    def from_log_odds(self, log_odds: Tensor) -> Tensor:
+        return nn.functional.softplus(log_odds)
 
-    def way(self, z: Tensor) -> Tensor:
+    def direction(self, z: Tensor) -> Tensor:
         true, fixed = self.marks(z)
         return self.wrong(z).softmax(0).sub_(true) if fixed is None else fixed
 
     def gradient(self, z: Tensor) -> Tensor:
         if z.shape[0] == 2:
-            return self.way(z) * self.level(z).sigmoid_()
+            return self.direction(z) * self.log_odds(z).sigmoid_()
         wrong = z.softmax(0).scatter_(0, self.y[None], 0.0)
         return wrong.addcmul_(self.marks(z)[0], wrong.sum(0), value=-1)
 
-    def merit(self, z: Tensor) -> Tensor:
+    def rank_score(self, z: Tensor) -> Tensor:
         """Misclassified rows come first: their log-odds are above 0, others' below log(classes)."""
         if z.shape[0] == 2:
-            return self.level(z)
+            return self.log_odds(z)
         wrong = self.wrong(z).sub_(self.true(z))
         top = wrong.amax(0)
         odds = wrong.sub_(top).exp_().sum(0).log_().add_(top)
@@ -122,20 +122,20 @@ class CrossEntropy(Margin):
 class Opposite(AttackLoss):
     """Lowers another loss. Of `Margin(y)`, it makes the classes `y` win."""
 
-    def __init__(self, aim: AttackLoss):
-        self.aim = aim
+    def __init__(self, loss: AttackLoss):
+        self.loss = loss
 
     def rows(self, index: Tensor | slice) -> Opposite:
-        return Opposite(self.aim.rows(index))
+        return Opposite(self.loss.rows(index))
 
-    def level(self, z: Tensor) -> Tensor:
-        return -self.aim.level(z)
+    def log_odds(self, z: Tensor) -> Tensor:
+        return -self.loss.log_odds(z)
 
     def gradient(self, z: Tensor) -> Tensor:
-        return -self.aim.gradient(z)
+        return -self.loss.gradient(z)
 
-    def way(self, z: Tensor) -> Tensor:
-        return -self.aim.way(z)
+    def direction(self, z: Tensor) -> Tensor:
+        return -self.loss.direction(z)
 
 
 class Divergence(AttackLoss):
@@ -145,7 +145,7 @@ class Divergence(AttackLoss):
     def rows(self, index: Tensor | slice) -> Divergence:
         return Divergence(self.log_p[:, index])
 
-    def level(self, z: Tensor) -> Tensor:
+    def log_odds(self, z: Tensor) -> Tensor:
         return (self.p * (self.log_p - z.log_softmax(0))).sum(0)
 
     def gradient(self, z: Tensor) -> Tensor:
@@ -163,7 +163,7 @@ class Custom(AttackLoss):
             index = torch.arange(self.count)[index]
         return Custom(self.objective, self.count, index if self.kept is None else self.kept[index])
 
-    def level(self, z: Tensor) -> Tensor:
+    def log_odds(self, z: Tensor) -> Tensor:
         if self.kept is None:
             return self.objective(z.T.contiguous())
         scores = z.new_zeros(self.count, len(z)).index_put((self.kept,), z.T)

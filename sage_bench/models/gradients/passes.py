@@ -1,6 +1,6 @@
 """A detector's forward and backward pass, by hand for plain nets and by autograd for the rest.
 
-Tensors here hold one column a row: `(features, n)`. A pass is cut in two after its first affine
+Tensors here are transposed: `(features, n)`. A pass is cut in two after its first affine
 map, so that sums and multiples of points can be formed there, and that map is paid for once.
 """
 
@@ -26,35 +26,35 @@ class Pass:
         self.detector = detector
 
     def origin(self, like: Tensor) -> Tensor:
-        """The image of the zero row."""
+        """The first layer's output for the zero row."""
         return like.new_zeros(1, 1)
 
     def base(self, frozen: Tensor) -> Tensor:
-        """What the last columns, which stay as they are, add to the image of their rows."""
+        """What the last columns, which stay as they are, add to the first layer's output."""
         return frozen
 
-    def lift(self, point: Tensor, base: Tensor | None = None) -> Tensor:
-        """The image of a point, or without `base` that of a change to it."""
+    def first_layer(self, point: Tensor, base: Tensor | None = None) -> Tensor:
+        """The first layer's output for a point, or without `base` for a change to it."""
         return point
 
-    def lower(self, gradient: Tensor) -> Tensor:
-        """From a gradient at an image to that at its point."""
+    def input_gradient(self, gradient: Tensor) -> Tensor:
+        """From a gradient at the first layer's output to that at its input."""
         return gradient
 
-    def scores(self, image: Tensor) -> Tensor:
-        return self._ask(image).contiguous()
+    def scores(self, hidden: Tensor) -> Tensor:
+        return self._ask(hidden).contiguous()
 
-    def run(self, image: Tensor) -> tuple[Tensor, Back]:
-        """The scores, and a map from weights on them to the gradient at `image`.
+    def run(self, hidden: Tensor) -> tuple[Tensor, Back]:
+        """The scores, and a map from weights on them to the gradient at `hidden`.
 
         The map is good until the pass is next used.
         """
-        z, back = trace(self._ask, image)
+        z, back = trace(self._ask, hidden)
         return z.contiguous(), back
 
-    def _ask(self, image: Tensor) -> Tensor:
-        scores = self.detector(image.T.clone(memory_format=torch.contiguous_format))
-        return scores.T if scores.is_floating_point() else scores.T.to(image.dtype)
+    def _ask(self, hidden: Tensor) -> Tensor:
+        scores = self.detector(hidden.T.clone(memory_format=torch.contiguous_format))
+        return scores.T if scores.is_floating_point() else scores.T.to(hidden.dtype)
 
 
 class Layer(NamedTuple):
@@ -99,37 +99,37 @@ class DensePass(Pass):
     def base(self, frozen: Tensor) -> Tensor:
         return torch.addmm(self.bias, self.rest, frozen) if frozen.shape[0] else self.bias
 
-    def lift(self, point: Tensor, base: Tensor | None = None) -> Tensor:
+    def first_layer(self, point: Tensor, base: Tensor | None = None) -> Tensor:
         return torch.mm(self.free, point) if base is None else torch.addmm(base, self.free, point)
 
-    def lower(self, gradient: Tensor) -> Tensor:
+    def input_gradient(self, gradient: Tensor) -> Tensor:
         return torch.mm(gradient.T, self.free).T if self.by_row else torch.mm(self.free_t, gradient)
 
-    def scores(self, image: Tensor) -> Tensor:
+    def scores(self, hidden: Tensor) -> Tensor:
         if not self.weights:
-            return image
-        if image.shape != self.shape:
-            self._make_buffers(image)
-        torch.clamp_min(image, 0, out=self.entry)
+            return hidden
+        if hidden.shape != self.shape:
+            self._make_buffers(hidden)
+        torch.clamp_min(hidden, 0, out=self.entry)
         for weight, given, output in self.hidden:
             torch.mm(weight, given, out=output).relu_()
         return torch.mm(self.weights[-1], self.exit)
 
-    def run(self, image: Tensor) -> tuple[Tensor, Back]:
-        return self.scores(image), self._back if self.weights else torch.clone
+    def run(self, hidden: Tensor) -> tuple[Tensor, Back]:
+        return self.scores(hidden), self._back if self.weights else torch.clone
 
     def _back(self, gradient: Tensor) -> Tensor:
-        for weight, output in self.way_back:
+        for weight, output in self.backward_layers:
             gradient = torch.mm(weight, gradient)
             _through_relu(gradient, output, 0, grad_input=gradient)
         return gradient
 
-    def _make_buffers(self, image: Tensor) -> None:
-        self.shape = image.shape
-        padded = [image.new_empty(weight.shape[1], self.shape[1]) for weight in self.weights]
+    def _make_buffers(self, hidden: Tensor) -> None:
+        self.shape = hidden.shape
+        padded = [hidden.new_empty(weight.shape[1], self.shape[1]) for weight in self.weights]
         for buffer in padded:
             buffer[-1].fill_(1)
         outputs = [buffer[:-1] for buffer in padded]
         self.entry, self.exit = outputs[0], padded[-1]
         self.hidden = list(zip(self.weights, padded, outputs[1:], strict=False))
-        self.way_back = list(zip(self.transposed, outputs, strict=True))[::-1]
+        self.backward_layers = list(zip(self.transposed, outputs, strict=True))[::-1]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sage_bench.models.gradients.batch import Ground
-from sage_bench.models.gradients.batching import spread, sweep
+from sage_bench.models.gradients.batching import rows_from, spread
+from sage_bench.models.gradients.kernel import Kernel
 from sage_bench.models.gradients.objectives import Objective
 from sage_bench.threats.constraints.feasible import FeasibleSet
 from sage_bench.threats.regions import Region
@@ -22,10 +22,10 @@ class Slope(NamedTuple):
 def slope(detector: nn.Module, x: Tensor, objective: Objective) -> Slope:
     """Scores, loss and the loss's gradient at `x`. The detector's own gradients are untouched."""
 
-    def work(ground: Ground) -> Slope:
-        z, back = ground.net.run(ground.lift(ground.x))
-        gradient = ground.lower(back(ground.aim.gradient(z)))
-        return Slope(z.T.contiguous(), ground.aim.value(z), gradient.T)
+    def work(kernel: Kernel) -> Slope:
+        z, back = kernel.net.run(kernel.first_layer(kernel.x))
+        gradient = kernel.input_gradient(back(kernel.loss.gradient(z)))
+        return Slope(z.T.contiguous(), kernel.loss.value(z), gradient.T)
 
     parts = spread(detector, x, objective, None, work, once=True)
     return Slope(*map(torch.cat, zip(*parts, strict=True)))
@@ -39,19 +39,19 @@ def ascend(
     steps: int,
     step_size: float | Tensor,
 ) -> Tensor:
-    """Take steepest steps from `start` inside `region`, in eval mode; give the last point.
+    """Take steepest steps from `start` inside `region`, in eval mode, and give the last point.
 
-    A threat stands for its region around `start`. A `step_size` of shape `(n, 1)` gives each row its
-    own, as training on several epsilons needs.
+    A threat stands for its region around `start`. A `step_size` of shape `(n, 1)` gives each row
+    its own, as training on several epsilons needs.
     """
 
-    def work(ground: Ground) -> Tensor:
+    def work(kernel: Kernel) -> Tensor:
         size = step_size
         if isinstance(size, Tensor):
-            size = size.expand(len(start), -1 if size.ndim else 1)[ground.index].T[: len(ground.x)]
-        return ground.climb(ground.x, steps, size)
+            size = size.expand(len(start), -1 if size.ndim else 1)[kernel.index].T[: len(kernel.x)]
+        return kernel.climb(kernel.x, steps, size)
 
-    last = sweep(detector, start, objective, region, work, once=steps == 1)
+    last = rows_from(detector, start, objective, region, work, once=steps == 1)
     if isinstance(region, Threat) and region.level is not None:
         return region.project(last, start)
     return region.clamp(last) if isinstance(region, FeasibleSet) else last

@@ -7,10 +7,10 @@ import sage_bench as sb
 from sage_builtin.attacks.search.queries import ROUND, Querying, ask, take
 from sage_builtin.attacks.search.realism import Realism
 
-SMUDGE = 0.02
+NOISE = 0.02
 """The noise that makes a row look unreal without moving it far, as a share of its box."""
 JUMP = 4
-"""How many times more the margin has to move on the first smudge than on the next."""
+"""How many times more the margin has to move when noise is added than between two noisy copies."""
 PROBED_ROWS = 128
 
 
@@ -18,9 +18,9 @@ class Plausible(Querying):
     """Random search among rows that look real, against a detector that tests for that.
 
     Such a gate sends real-looking rows to an accurate model and all others to a robust one. Here
-    each new value is one that training rows have, or at least of their type, and features that follow from others are
-    recomputed. A gate may test more, so it is also sounded out: a row has passed it if its scores
-    jump when it is smudged.
+    each new value is one that training rows have, or at least of their type, and features that
+    follow from others are recomputed. A gate may test more, so it is also probed: a row has passed
+    it if its scores jump when a little noise is added.
     """
 
     stage = "plausible"
@@ -81,8 +81,8 @@ def _search(
 
 
 def _passes_a_gate(rows: sb.ActiveRows, points: Tensor, margin: Tensor) -> Tensor:
-    """Whether the margin at each point is unlike those of two smudged copies."""
-    reach = SMUDGE * (rows.box.hi - rows.box.lo)
+    """Whether the margin at each point is unlike those of two noisy copies."""
+    reach = NOISE * (rows.box.hi - rows.box.lo)
     first, second = (
         ask(rows, points + reach * (rows.search.noise(*points.shape) - 0.5))[0] for _ in range(2)
     )
