@@ -16,6 +16,7 @@ from sage_bench.data.split import Split, split
 from sage_bench.data.table import Labelled, label
 from sage_bench.evaluation import selection, stages
 from sage_bench.threats.constraints.checker import faults
+from sage_bench.threats.constraints.compiled import constrained
 from sage_builtin.attacks import sage_attacks
 from sage_builtin.datasets import sage_datasets
 from sage_builtin.defenses import sage_defenses
@@ -157,7 +158,7 @@ def attacks(data: Split, net: torch.nn.Module) -> None:
 
 def main() -> None:
     folder = Path(os.environ.get("SAGE_BENCH_DATA", "")) / "unsw-nb15"
-    table = label(sage_datasets()["unsw-nb15"]().load(folder))
+    table = constrained(label(sage_datasets()["unsw-nb15"]().load(folder)))
     common.seed()
     data = split(table)
     task = common.task(data)

@@ -20,6 +20,9 @@ from .data.layout import Layout as Layout
 from .data.layout import find_column as find_column
 from .data.layout import match_names as match_names
 from .data.leaks import find_leaks as find_leaks
+from .data.meters import Log as Log
+from .data.meters import SparseRecords as SparseRecords
+from .data.meters import Summary as Summary
 from .data.read import MixedColumns as MixedColumns
 from .data.read import Sheet as Sheet
 from .data.read import read_chunks as read_chunks

@@ -21,6 +21,7 @@ from sage_bench.engine.suite import SHIPPED
 from sage_bench.plugins.entries import EntryReader
 from sage_bench.plugins.registry import Registry
 from sage_bench.settings import gather, substitute
+from sage_bench.threats.constraints.compiled import constrained
 
 
 @dataclass(frozen=True)
@@ -44,21 +45,23 @@ def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = No
     mixed: dict[str, Any] = {}
     try:
         dataset = reader.read("datasets", given, "init").build()
-        data = label(dataset.load(Path()))
+        data = constrained(label(dataset.load(Path())))
     except MixedColumns as error:
         mixed = error.mixed
         for name, mixture in mixed.items():
             if key := mixture.likely:
                 given[key] = [*given.get(key, []), name]
         dataset = reader.read("datasets", given, "init").build()
-        data = label(dataset.load(Path()))
+        data = constrained(label(dataset.load(Path())))
     if model:
         model = {"use": "".join(template.blocks["model"](template.new_context()))} | model
         defense = reader.read("defenses", model, "--model").build()
         needs, own = defense.needs(data.table)
         needs = {key: value for key, value in needs.items() if value and key not in settings}
         settings = settings | {key: value for key, value in needs.items() if key != "keep"}
-        data = label(reader.read("datasets", given | needs, "init").build().load(Path()))
+        data = constrained(
+            label(reader.read("datasets", given | needs, "init").build().load(Path()))
+        )
         model = model | own | {"path": _portable(defense.path, out.parent)}
     table = data.table
     types: dict[str, dict[str, str]] = {"numbers": {}, "categories": {}}

@@ -1,4 +1,4 @@
-"""Delimited text, Zeek's logs and ARFF included, parsed piece by piece."""
+"""Delimited text, meters' logs and ARFF included, parsed piece by piece."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def _parse(reading: Reading, section: Section) -> Block:
         reading.fault(faults[min(faults)])
         whole = ~np.isin(np.arange(len(lines)), list(faults))
         written = written.take(pa.array(whole.cumsum() - 1, mask=~whole))
-    table = written if dialect.zeek else _respelt(written, section, reading, faults)
+    table = written if dialect.log else _respelt(written, section, reading, faults)
     return Block(table, written, faults, layouts=remembered(dialect, table is not written))
 
 

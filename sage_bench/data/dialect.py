@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from sage_bench.data import zeek
+from sage_bench.data import meters
 from sage_bench.data.blocks import Reading
 from sage_bench.data.cells import NUMBER
 from sage_bench.data.decimals import decimal_mark
@@ -30,7 +30,7 @@ class Dialect:
 
     separator: str
     names: list[str]
-    """Empty in a Zeek log whose `#fields` line has yet to come."""
+    """Empty in a log whose header has yet to come."""
     start: int
     """How many lines come before the data."""
     decimal: str | None = "."
@@ -43,7 +43,7 @@ class Dialect:
     quote: str = '"'
     comment: str = ""
     """What begins a line that is no row."""
-    zeek: bool = False
+    log: meters.Log | None = None
 
 
 class Row(NamedTuple):
@@ -56,8 +56,8 @@ class Row(NamedTuple):
 
 def find_dialect(head: str, reading: Reading, more: bool) -> Dialect | None:
     """The dialect of a file that begins with `head`. None if that takes the `more` that follows."""
-    if zeek.is_log(head):
-        return _zeek(head, reading, more)
+    if log := meters.log_of(head):
+        return _log(log, head, reading, more)
     if ARFF.match(head):
         return _arff(head, more)
     if head[:1000].count(DAMAGED) > len(head[:1000]) / 5:
@@ -75,21 +75,24 @@ def is_number(cell: str) -> bool:
     return bool(re.match(NUMBER, cell.strip().lower().replace(",", ".")))
 
 
-def _zeek(head: str, reading: Reading, more: bool) -> Dialect | None:
-    """Rows above the first `#fields` line take the names that were given, if they are as many."""
-    if not (first := re.search(r"^(#fields\t|[^#\n]).*", head, re.MULTILINE)) and more:
+def _log(log: meters.Log, head: str, reading: Reading, more: bool) -> Dialect | None:
+    """Rows above the first header take the names that were given, if they are as many."""
+    if (
+        not (first := re.search(rf"^({re.escape(log.header)}|[^#\n]).*", head, re.MULTILINE))
+        and more
+    ):
         return None
-    cells, given = zeek.fields(first[0]) if first else [], reading.layout.columns or []
-    if first and first[1] == zeek.FIELDS:
+    cells, given = log.fields(first[0]) if first else [], reading.layout.columns or []
+    if first and first[1] == log.header:
         given = cells
     elif first and len(cells) != len(given):
         if given or not (reading.live and reading.patient):
             raise InputError(
-                f"it is a Zeek log without its `#fields` line. Give its {len(cells)} column names "
-                "as `columns`."
+                f"it is a {log.meter} log without its `{log.header.strip()}` line. Give its "
+                f"{len(cells)} column names as `columns`."
             )
         given = []
-    return Dialect("\t", column_names(given), 0, quote="", comment="#", zeek=True)
+    return Dialect("\t", column_names(given), 0, quote="", comment="#", log=log)
 
 
 def _arff(head: str, more: bool) -> Dialect | None:
@@ -222,8 +225,8 @@ def _is_data(cells: list[str]) -> bool:
 
 
 def remembered(dialect: Dialect, respelt: bool) -> tuple[Layout, ...]:
-    """What a later file of this kind may not show: Zeek's fields, or a mark that mattered."""
-    if dialect.zeek and dialect.names:
+    """What a later file of this kind may not show: a log's fields, or a mark that mattered."""
+    if dialect.log and dialect.names:
         return (Layout(columns=dialect.names, separator="\t"),)
     if dialect.decimal and (respelt or dialect.separator == ";"):
         return (Layout.model_construct(separator=dialect.separator, decimal=dialect.decimal),)

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sage_bench.data import zeek
 from sage_bench.data.blocks import Block, Reading
 from sage_bench.data.cells import TEXT, Cells, Mixture
 from sage_bench.data.files import File, list_files, named
@@ -133,7 +132,7 @@ def read_chunks(
     asked = [*numbers, *categories]
     for file in _files(sources):
         for block in _blocks(file, Reading(layout or Layout()), asked, others):
-            for name in asked if block.unset == "" else ():  # Zeek may leave a field out of all
+            for name in asked if block.unset == "" else ():  # a meter may leave a field out of all
                 find_column(name, block.table.column_names, file.name)
             if len(block.table):
                 columns = _join([block], asked, others)
@@ -201,7 +200,7 @@ def _join(blocks: list[Block], asked: list[str], others: bool) -> dict[str, list
     """Each column's pieces. This empties `blocks`, so that memory is freed column by column."""
     found = [name for block in blocks for name in block.table.column_names]
     columns: dict[str, list[pa.Array]] = {n: [] for n in found + asked if others or n in asked}
-    unset = zeek.UNSET * any(block.unset for block in blocks)
+    unset = next((block.unset for block in blocks if block.unset), "")
     for table, *_ in blocks:
         present = dict(zip(table.column_names, table.columns, strict=True))
         for name, pieces in columns.items():

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sage_bench.data import zeek
+from sage_bench.data import meters
 from sage_bench.data.blocks import Block, Reading
 from sage_bench.data.cells import TEXT
 from sage_bench.data.layout import UNNAMED, column_names, fold
@@ -65,7 +65,7 @@ def flat(record: Mapping[str, Any], whole: Collection[str], prefix: str = "") ->
 
 
 def as_cell(value: Any, unset: str = "") -> str:
-    """A value as Zeek's tab-separated logs write it."""
+    """A value as a tab-separated log has it."""
     if isinstance(value, str):
         return value
     if isinstance(value, list):
@@ -102,7 +102,7 @@ def _blocks(values: Sequence[Any], reading: Reading) -> Iterator[Block]:
         records.append(flat(value, whole) if dict in map(type, value.values()) else value)
     spellings = _spellings(records)
     names = dict(zip(column_names(list(spellings)), spellings.values(), strict=True))
-    unset = zeek.UNSET if zeek.is_record(set(map(fold, names))) else ""
+    unset = meters.unset_cell(set(map(fold, names)))
     wanted = {name: names[name] for name in reading.pick(list(names))} or {UNNAMED: []}
     size = max(1, CELLS // len(wanted))
     for start in range(0, len(records), size):

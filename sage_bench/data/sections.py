@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sage_bench.data import zeek
+from sage_bench.data import meters
 from sage_bench.data.blocks import Reading
 from sage_bench.data.cells import matches
 from sage_bench.data.dialect import Dialect, is_number
@@ -23,8 +23,6 @@ from sage_bench.data.quotes import Records, join_quoted
 IDLE = "blank lines or repeated headers were skipped"
 SUMMARY = "lines of totals were skipped"
 TOTAL = "(grand |sub-?)?(totals?|sum|average|mean)"
-FOOTER = r"^(summary|flows,bytes,packets,avg_bps,avg_pps,avg_bpp)[,\s]*$"
-"""The first two lines of what nfdump puts below its CSV. The third has their six numbers."""
 
 
 class Section(NamedTuple):
@@ -47,8 +45,8 @@ def sections(pieces: Iterable[str], dialect: Dialect, reading: Reading) -> Itera
         text, first = held + (piece or ""), line == dialect.start + 1
         if dialect.padded:
             text = re.sub(f"(?<={re.escape(dialect.separator)}) +(?={dialect.quote})", "", text)
-        if dialect.zeek and "   " in text:
-            text = sorter.with_tabs(text)
+        if dialect.log and dialect.log.for_a_tab in text:
+            text = sorter.with_tabs(dialect.log, text)
         lines = _split(text)
         records = Records(lines, np.arange(len(lines)), [])
         if dialect.quote and dialect.quote in text:
@@ -69,7 +67,7 @@ class _Sorter:
         given = zip(map(fold, dialect.header), dialect.names, strict=False)
         self.renamed = dict(given) if reading.layout.columns else {}
         self.footer = 0
-        """The last line of nfdump's summary."""
+        """The last line of a meter's summary."""
         self.spaced = False
         separator = re.escape(dialect.separator)
         header = separator.join(rf' *"?{re.escape(c.strip())} *"?' for c in dialect.header)
@@ -81,16 +79,21 @@ class _Sorter:
         self.total = rf'^[{separator} "]*{TOTAL}:?[ "]*{separator}[-+.,%e\d\s"{separator}]*$'
         longest = sorted(self.known, key=len)[-3:]
         names = "|".join("[ _.-]*".join(map(re.escape, name[:60])) for name in longest)
-        marks = [DAMAGED, FOOTER, r"^[\d.]+(,[\d.]+){5},*\n" * (len(dialect.names) != 6)]
-        marks += [zeek.RESTART * dialect.zeek, names and rf"(?:^|{separator})\W*(?:{names})"]
+        summaries = meters.summaries()
+        self.summary = "|".join(rf"^({s.title}|{s.names})[,\s]*$" for s in summaries) or "$^"
+        marks = [DAMAGED, self.summary, names and rf"(?:^|{separator})\W*(?:{names})"]
+        wide = len(dialect.names) - 1
+        marks += [rf"^{s.numbers},*\n" for s in summaries if s.names.count(",") != wide]
+        marks += [re.escape(dialect.log.restart)] if dialect.log else []
         self.unusual = "|".join(filter(None, [self.idle, self.total, *marks]))
 
-    def with_tabs(self, text: str) -> str:
-        """In a log whose header has three spaces for a tab, so have its rows."""
-        self.spaced |= bool(re.search(f"^{zeek.FIELDS}.*   ", text, re.MULTILINE))
+    def with_tabs(self, log: meters.Log, text: str) -> str:
+        """In a log whose header has something else for a tab, so have its rows."""
+        header = f"^{re.escape(log.header)}.*{re.escape(log.for_a_tab)}"
         first = text.partition("\n")[0]
-        self.spaced |= len(zeek.fields(first)) == len(self.dialect.names) > first.count("\t") + 1
-        return text.replace("   ", "\t") if self.spaced else text
+        self.spaced |= bool(re.search(header, text, re.MULTILINE))
+        self.spaced |= len(log.fields(first)) == len(self.dialect.names) > first.count("\t") + 1
+        return text.replace(log.for_a_tab, "\t") if self.spaced else text
 
     def sort(self, records: Records, line: int) -> Iterator[Section]:
         texts, lines = records.texts, records.lines + line
@@ -99,8 +102,11 @@ class _Sorter:
         unusual = np.flatnonzero(matches(texts, self.unusual))
         rows, start = np.ones(len(texts), bool), 0
         rows[unusual] = ~matches(texts.take(unusual), self.idle)
-        self.reading.skipped[IDLE] += int((~rows).sum()) * (not self.dialect.zeek)
-        headers = matches(texts.take(unusual), f"^{zeek.FIELDS}") & self.dialect.zeek
+        if log := self.dialect.log:
+            headers = matches(texts.take(unusual), f"^{re.escape(log.header)}")
+        else:
+            self.reading.skipped[IDLE] += int((~rows).sum())
+            headers = np.zeros(len(unusual), bool)
 
         def section(end: int) -> Section:
             part = slice(start, end)
@@ -126,14 +132,14 @@ class _Sorter:
         torn = f"line {line:,} is cut off, and a new header follows: {text[:60]!r}."
         if DAMAGED in text:
             return None, damage(line, self.reading), True
-        if self.dialect.zeek and text.startswith(zeek.FIELDS):
-            return column_names(zeek.fields(text)), "", False
-        if self.dialect.zeek and zeek.RESTART in text:
+        if (log := self.dialect.log) and text.startswith(log.header):
+            return column_names(log.fields(text)), "", False
+        if log and log.restart in text:
             return None, torn, True
-        footer = re.match(FOOTER, text, re.IGNORECASE)
+        footer = re.match(self.summary, text, re.IGNORECASE)
         total = re.match(self.total, text, re.IGNORECASE)
         if footer or line == self.footer or (total and self.reading.strict):
-            self.footer = line + 1 if footer and "avg" in text else 0
+            self.footer = line + 1 if footer and "," in text.strip(", ") else 0
             self.reading.skipped[SUMMARY] += 1
             return None, "", False
         if total:

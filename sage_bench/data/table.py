@@ -71,6 +71,7 @@ class Labelled:
     """The benign class comes first, the rest in order of name."""
     benign: int | None
     constraints: CompiledConstraints | None = None
+    """The table's, once `constrained` has checked them against its columns."""
 
     def describe(self) -> dict[str, Any]:
         """This table's entry in `results.json`."""
@@ -117,8 +118,7 @@ def label(table: Table) -> Labelled:
     if not 1 <= len(features) <= MAX_COLUMNS:
         raise InputError(f"{len(features):,} feature columns are left; use 1 to {MAX_COLUMNS:,}.")
     table = _with_wild_cells_noted(table, features)
-    compiled = table.constraints.compile(table.frame) if table.constraints else None
-    return Labelled(table, features, y, classes, None if table.benign is None else 0, compiled)
+    return Labelled(table, features, y, classes, None if table.benign is None else 0)
 
 
 def _with_wild_cells_noted(table: Table, features: list[str]) -> Table:

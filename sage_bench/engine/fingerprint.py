@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from sage_bench import contracts
+from sage_bench.data.meters import quirks
 from sage_bench.engine.steps import digest
 
 CORE = Path(contracts.__file__).parent
@@ -38,7 +39,7 @@ _providers = cache(importlib.metadata.packages_distributions)
 def environment() -> dict[str, Any]:
     """What every step depends on. Equal environments give equal results on one kind of device."""
     files = sorted(p for p in CORE.rglob("*.py") if p.relative_to(CORE).parts[0] not in VIEWS)
-    code = digest([path.read_text(encoding="utf-8") for path in files])
+    code = digest([path.read_text(encoding="utf-8") for path in files] + [repr(quirks())])
     return {
         "sage-bench": importlib.metadata.version("sage-bench"),
         "code": code + _unless_edited(files),

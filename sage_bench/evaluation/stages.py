@@ -25,6 +25,7 @@ from sage_bench.models.raw import Decoded
 from sage_bench.models.training import Task
 from sage_bench.settings import Settings
 from sage_bench.threats.constraints.checker import shares
+from sage_bench.threats.constraints.compiled import constrained
 from sage_bench.threats.threat import Norm, Threat
 
 
@@ -56,7 +57,7 @@ def load(dataset: Dataset, folder: str) -> Labelled:
     table = dataset.load(Path(folder))
     if not isinstance(table, Table):
         raise MethodError(f"{type(dataset).__name__}.load must give an sb.Table.")
-    return label(table)
+    return constrained(label(table))
 
 
 def describe_table(data: Labelled) -> dict[str, Any]:

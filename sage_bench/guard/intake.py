@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sage_bench.data import zeek
+from sage_bench.data import meters
 from sage_bench.data.cells import Cells, matches
 from sage_bench.data.layout import find_column, fold, match_names
 from sage_bench.data.records import flat
@@ -175,15 +175,15 @@ class Intake:
 
     def row(self, row: Mapping[str, Any]) -> Inputs | Batch:
         """The inputs of an ordinary row, in microseconds. Any other becomes a batch."""
-        if (keys := self._keys(tuple(row))) is None:
+        if (known := self._keys(tuple(row))) is None:
             return self.odd_row(row)
-        cells = [*map(row.get, keys, repeat(zeek.UNSET))]
+        cells = [*map(row.get, known[0], repeat(known[1]))]
         count = len(self.numbers)
         try:
             values = np.array(cells[:count], np.float64)
         except (ValueError, TypeError):
             try:
-                values = np.array([None if c == zeek.UNSET else c for c in cells[:count]], float)
+                values = np.array([None if c == "-" else c for c in cells[:count]], float)
             except (ValueError, TypeError, OverflowError):
                 return self.odd_row(row)
         except OverflowError:
@@ -214,7 +214,7 @@ class Intake:
     def odd_row(self, row: Mapping[str, Any]) -> Batch:
         """A record of another kind gets an error. One of ours that lacks a column is refused."""
         cells = flat(row, self._folded)
-        lacking, unset = self.lacking(self.sources(cells)), zeek.UNSET * zeek.is_record(cells)
+        lacking, unset = self.lacking(self.sources(cells)), meters.unset_cell(cells)
         foreign = self.is_foreign(lacking)
         filled = dict.fromkeys(lacking if unset or foreign else [], unset)
         batch = self.frame(pd.DataFrame([cells | filled], dtype=object))
@@ -258,16 +258,16 @@ class Intake:
         missed = absent[self._always].sum(0)
         return absent.all(0) | (2 * missed >= max(self._always.sum(), 3))
 
-    def _row_keys(self, present: tuple[Any, ...]) -> list[Any] | None:
-        """A row's key for each number and then each category; None if that is not enough."""
+    def _row_keys(self, present: tuple[Any, ...]) -> tuple[list[Any], str] | None:
+        """A row's key for each column, and the cell of an absent one; None if that is too few."""
         keys = {str(key): key for key in present}
         found = self.sources(keys)
         unset = [name for name in self.repairs if name not in found]
-        if unset != self.lacking(found) or (unset and not zeek.is_record(keys)):
+        if unset != self.lacking(found) or (unset and not meters.unset_cell(keys)):
             return None
         if self.is_foreign(unset):
             return None
-        return [keys[found[name]] if name in found else name for name in self.repairs]
+        return [keys[found[n]] if n in found else n for n in self.repairs], meters.unset_cell(keys)
 
     def _one_category(self, i: int, cell: str) -> tuple[str | None, int | None]:
         """A cell's value, None if it is an unforeseen gap; and the encoded column that it sets."""

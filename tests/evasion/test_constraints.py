@@ -6,7 +6,7 @@ import torch
 import sage_bench as sb
 from sage_bench.data.table import label
 from sage_bench.threats.constraints.checker import faults, shares
-from sage_bench.threats.constraints.compiled import CompiledConstraints
+from sage_bench.threats.constraints.compiled import CompiledConstraints, constrained
 from sage_builtin.datasets import sage_datasets
 from sage_builtin.datasets.constraints.meters import constraints_for
 
@@ -121,7 +121,7 @@ def test_meters_are_recognised_under_each_versions_names():
 )
 def test_real_rows_meet_the_built_in_constraints(data_dir, name, file, controlled):
     settings = {"path": data_dir / "other" / file, "label": "label"} if file else {}
-    data = label(sage_datasets()[name](**settings).load(data_dir / name))
+    data = constrained(label(sage_datasets()[name](**settings).load(data_dir / name)))
     assert len(data.constraints.controlled) == controlled
     met = sorted(
         s["share"] for s in shares(data.table.constraints, data.constraints, data.table.frame)

@@ -11,6 +11,7 @@ import sage_bench as sb
 from sage_bench.data.split import split
 from sage_bench.data.table import label
 from sage_bench.evaluation.sample import Sample
+from sage_bench.threats.constraints.compiled import constrained
 from sage_builtin.defenses.gaussian_noise import Noise
 from sage_builtin.selectors.random_choice import Lottery
 from sage_builtin.tracks.evasion.problem import attempt, prepare
@@ -39,7 +40,9 @@ def flows(rows=1500):
 @pytest.fixture(scope="module")
 def prepared():
     np.random.seed(0)
-    data = label(sb.Table(flows(), "attack", "normal", constraints=sb.Constraints(**STATED)))
+    data = constrained(
+        label(sb.Table(flows(), "attack", "normal", constraints=sb.Constraints(**STATED)))
+    )
     parts = split(data)
     return prepare(data, parts, Sample.of(parts, parts.test), True)
 

@@ -10,6 +10,7 @@ from sage_bench.data.split import split
 from sage_bench.data.table import label
 from sage_bench.evaluation.sample import Sample
 from sage_bench.evaluation.stages import ThreatSettings
+from sage_bench.threats.constraints.compiled import constrained
 from sage_builtin.attacks import denial
 from sage_builtin.attacks.cafa import CaFA
 from sage_builtin.attacks.capgd import CAPGD
@@ -22,9 +23,11 @@ from sage_builtin.tracks import costs
 def task(request):
     torch.manual_seed(0)
     np.random.seed(0)
-    data = split(label(Synthetic(rows=2000).load(None)), request.param)
+    data = split(constrained(label(Synthetic(rows=2000).load(None))), request.param)
     model = sb.Model(hidden=[16, 12], epochs=15, batch_size=128)
-    return sb.Task(data.train, data.validation, data.classes, data.benign, data.space, model)
+    made = sb.Task(data.train, data.validation, data.classes, data.benign, data.space, model)
+    assert made.baseline  # trained now, so that it draws from no test's seed
+    return made
 
 
 def run(task, threat, **settings):

@@ -32,7 +32,7 @@ class ZOO(sb.Attack):
 
         def work(batch: sb.AttackBatch) -> Tensor:
             result, point, true = batch.x.clone(), batch.x, y[batch.index]
-            rows, count = torch.arange(len(true), device=x.device), torch.zeros_like(point[0])
+            rows, count = torch.arange(len(true), device=x.device), point.new_zeros(point.shape[1])
             mean, square = torch.zeros_like(point), torch.zeros_like(point)
             for _ in range(self.steps if len(free) else 0):
                 on = (batch.logits(point).max(1).indices == true[rows]).nonzero()[:, 0]

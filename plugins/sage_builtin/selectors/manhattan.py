@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from sage_builtin.selectors.routers import first_twins
+from sage_builtin.selectors.routers import first_copies
 
 LEAF = 32
 """The rows of a box that is not cut. The processor compares them with a query side by side."""
@@ -40,7 +40,7 @@ class Index:
     """Float32 rows, arranged for searching."""
 
     def __init__(self, x: np.ndarray):
-        distinct = np.flatnonzero(first_twins(x) == np.arange(len(x)))
+        distinct = np.flatnonzero(first_copies(x) == np.arange(len(x)))
         rows = np.pad(distinct, (0, -len(distinct) % LEAF), "edge").reshape(-1, LEAF)
         boxes = _cut(x, rows)
         self._columns, width = x.shape[1], _padded(x[:0]).shape[1]

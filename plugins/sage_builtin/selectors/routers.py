@@ -14,7 +14,7 @@ import sage_bench as sb
 Router = Callable[[Tensor], Tensor]
 
 
-def first_twins(x: np.ndarray) -> np.ndarray:
+def first_copies(x: np.ndarray) -> np.ndarray:
     """For each row, the index of the first that has the same bytes. No row is copied."""
     rows = np.ascontiguousarray(x).view(f"V{x[0].nbytes}")[:, 0]
     order = rows.argsort(kind="stable")
@@ -62,8 +62,8 @@ class Classifying(ABC):
         return nn.functional.one_hot(self.labels[answers], self.members).to(x)
 
     def _once_each(self, x: np.ndarray) -> np.ndarray:
-        """Traffic repeats itself, and finding twins costs far less than classifying them."""
-        distinct, back = np.unique(first_twins(x), return_inverse=True)
+        """Traffic repeats itself, and finding copies costs far less than classifying them."""
+        distinct, back = np.unique(first_copies(x), return_inverse=True)
         return self.classify(x[distinct])[back]
 
 

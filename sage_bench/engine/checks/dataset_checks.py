@@ -5,12 +5,13 @@ from sage_bench.data.split import split
 from sage_bench.data.table import Labelled, Table, label
 from sage_bench.engine.checks.trial import Trial, expect
 from sage_bench.engine.job import isolated
+from sage_bench.threats.constraints.compiled import constrained
 
 
 def _load(trial: Trial) -> Labelled:
     table = trial.call("load", trial.folder)
     expect(isinstance(table, Table), "Return an sb.Table from load.")
-    return label(table)
+    return constrained(label(table))
 
 
 def shapes(trial: Trial) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -13,6 +13,7 @@ import pandas as pd
 
 from sage_bench.data.layout import find_column
 from sage_bench.data.space import floats
+from sage_bench.data.table import Labelled
 from sage_bench.errors import InputError, nearest_choice
 from sage_bench.threats.constraints.declaration import Constraints, Control, citing
 from sage_bench.threats.constraints.language import Node, parse
@@ -90,6 +91,14 @@ class CompiledConstraints:
             for relation in self.relations.values()
             if self.behind(relation.columns(into_old=False)) & self.controlled.keys()
         ]
+
+
+def constrained(data: Labelled) -> Labelled:
+    """A labelled table with its constraints compiled."""
+    if (stated := data.table.constraints) is None:
+        return data
+    with citing("constraints"):
+        return replace(data, constraints=CompiledConstraints.of(stated, data.table.frame))
 
 
 def fit_constraints(stated: Constraints, frame: pd.DataFrame, notes: list[str]) -> Constraints:

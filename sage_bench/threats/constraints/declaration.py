@@ -5,18 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from sage_bench.errors import InputError
 from sage_bench.settings import Settings
 from sage_bench.threats.constraints.language import NUMBER, Node, parse
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from sage_bench.threats.constraints.compiled import CompiledConstraints
 
 MAX_STATEMENTS = 1_000
 
@@ -68,13 +63,6 @@ class Constraints(Settings):
             for name, control in controls.items():
                 Control.parse(control, f"{place}: controlled {name!r}")
         return super().parse(values, place)
-
-    def compile(self, frame: pd.DataFrame) -> CompiledConstraints:
-        """These constraints, checked against a table's columns."""
-        from sage_bench.threats.constraints.compiled import CompiledConstraints
-
-        with citing("constraints"):
-            return CompiledConstraints.of(self, frame)
 
     @model_validator(mode="after")
     def _is_well_formed(self) -> Self:
