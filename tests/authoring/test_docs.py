@@ -34,6 +34,14 @@ def test_the_plugin_pages_examples_run(cli, tmp_path, monkeypatch):
     assert 0 < (names["x_adv"] - names["x"]).abs().max() <= 0.1 + 1e-6
 
 
+def test_the_api_pages_example_runs_and_its_names_exist():
+    names = {}
+    exec(blocks("docs/api.md", "python")[0], names)
+    assert len(names["adversarial"].x) == names["results"].records[-1].rows
+    for page in PAGES:
+        assert set(re.findall(r"\bsb\.(\w+)", page.read_text())) <= set(sb.__all__), page
+
+
 def test_the_method_pages_examples_run(make_task):
     task = make_task(rows=300, epochs=2)
     x, y, threat = task.validation.x, task.validation.y, task.threat(0.1)

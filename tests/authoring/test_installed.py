@@ -79,7 +79,7 @@ def test_the_citation_has_this_version_and_the_workflow_runs_the_checks():
     assert "run: bash .ci/run" in (CHECKOUT / ".github/workflows/ci.yml").read_text()
 
 
-@pytest.mark.parametrize("kind", ["dataset", "attack", "strategy", "selector"])
+@pytest.mark.parametrize("kind", ["dataset", "attack", "strategy", "selector", "model", "track"])
 def test_each_kind_of_new_plugin_passes_its_checks_and_runs(cli, tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)
     assert cli("new-plugin", "fresh", "--kind", kind).status == 0
