@@ -42,12 +42,15 @@ def section(tracks: dict[str, list[Scores]]) -> Iterator[Block]:
 
 
 def _answer(scores: Scores) -> Iterator[str]:
-    metric, where = DECIDING.get(scores.track) or (scores.metric, f"on the {scores.track} track")
+    metric, where = DECIDING.get(scores.track) or (
+        scores.metric,
+        f"under its worst attack on the {scores.track} track",
+    )
     attack, where = (None, where) if scores.attacks else (CLEAN, "on clean rows")
     where += " (L2)" * (attack is None and scores.settings.get("norm") == "l2")
     entered = [system for system in scores.listed if system not in REFERENCES]
     found = {s: scores.of(s, metric, attack) for s in entered if scores.is_ranked(s)}
-    ranked = ordered(found)
+    ranked = ordered(found if scores.track in DECIDING else {s: scores.lowest(s) for s in found})
     if not ranked:
         yield f"On {_data(scores)}, no system has a score that can be ranked."
         return

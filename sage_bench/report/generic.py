@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from sage_bench.report import caveats
 from sage_bench.report.blocks import Block, Cell, Heading, Table, Text
 from sage_bench.report.scores import Scores, metric_name, row_name
+from sage_bench.report.stats import ordered
 from sage_bench.results import CLEAN
 
 
@@ -27,20 +28,21 @@ def _table(scores: Scores) -> Table:
     else:
         columns |= {t: {"eps": e} for t, e in zip(scores.eps_titles, scores.epsilons, strict=True)}
         columns |= {budget: {"budget": budget} for budget in scores.budgets}
+    lowest = {system: scores.lowest(system) for system in scores.listed}
     rows: list[list[Cell]] = [
         [
             row_name(system),
             scores.of(system, metric, CLEAN),
-            average,
+            lowest[system],
             *(scores.of(system, metric, **condition) for condition in columns.values()),
         ]
-        for system, average in scores.ranking(metric).items()
+        for system in ordered(lowest) | lowest
     ]
     over = f" Columns are means over {', '.join(scores.eps_titles)}." if scores.attacks[1:] else ""
     return Table(
         f"systems {scores.track} {scores.dataset.name}",
         f"Every system ({scores.track}), on {scores.label}",
-        ["System", "Clean", "Average", *columns],
+        ["System", "Clean", "Lowest", *columns],
         rows,
         f"Scores are {metric_name(metric)} in %.{over * bool(scores.epsilons)} "
         f"{caveats.counts(scores, [metric])}".strip(),

@@ -215,6 +215,14 @@ class Scores:
         least = round(clean.mean, 1) if clean else 0
         return [name for name, score in found.items() if score and round(score.mean, 1) > least]
 
+    def lowest(self, system: str) -> Estimate | None:
+        """The track's own metric under the attack that harms a system most, or with none, clean.
+
+        An average over attacks would reward a system for those that cannot reach it.
+        """
+        found = {a: self.of(system, self.metric, a) for a in self.attacks or [CLEAN]}
+        return None if None in found.values() else list(ordered(found).values())[-1]
+
     def by_eps(self, system: str, metric: str) -> list[Estimate | None]:
         return [self.of(system, metric, eps=eps) for eps in self.epsilons]
 

@@ -67,3 +67,14 @@ def test_a_selector_is_compared_with_the_member_that_is_best_on_the_test_rows(ma
     assert "best-on-test is armour" in page
     verdicts = [line.split(" | ")[-1] for line in page.splitlines() if line.startswith("| t |")]
     assert verdicts == ["holds |", "fails |"]
+
+
+def test_another_track_ranks_each_system_by_its_worst_attack(make, markdown):
+    results = make({"steady": [0.6], "masked": [0.9]})
+    results["tracks"] = {"trial": {"title": "A trial", "about": "", "metric": "accuracy"}}
+    for record in results["records"]:
+        record["track"] = "trial"
+        record["accuracy"] -= 0.5 * ((record["system"], record["attack"]) == ("masked", "pgd"))
+    page = markdown(results)
+    assert "steady scores highest, with 60.0 accuracy under its worst attack" in page
+    assert "| steady | 95.0 | 60.0 | 60.0 | 60.0 |\n| masked | 95.0 | 40.0 | 90.0 | 40.0 |" in page

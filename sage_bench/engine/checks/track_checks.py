@@ -7,6 +7,7 @@ from typing import Any
 from sage_bench.contracts import Dataset
 from sage_bench.data.table import Table
 from sage_bench.engine.checks.trial import ROWS, Trial, blob_table, expect
+from sage_bench.engine.collect import collect
 from sage_bench.engine.runner import Run
 from sage_bench.results import Results
 from sage_bench.threats.constraints.declaration import Constraints, Control
@@ -27,7 +28,9 @@ def _run(trial: Trial, classes: int = 3) -> Results:
     tracks: Any = {type(trial.method): trial.method.model_dump(mode="json")}
     suite = {"datasets": [Blobs(classes=classes)], "model": SETTINGS, "tracks": tracks}
     with TemporaryDirectory() as folder:
-        results = Run(suite, cache_dir=folder).execute(Path(folder) / "out")
+        run = Run(suite, cache_dir=folder)
+        run.execution.run(run.wanted)  # in this process, which has the track's code
+        results = collect(run.plan, run.execution, run.plan.tracks, "")[0]
     for failure in results.failures:
         expect(False, f"The step {failure.name!r} failed: {failure.error}")
     return results
