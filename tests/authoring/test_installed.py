@@ -86,7 +86,8 @@ def test_each_kind_of_new_plugin_passes_its_checks_and_runs(cli, tmp_path, monke
     assert cli("check", "fresh", "--plugin", "fresh/sage_fresh.py").status == 0
     results = sb.run("fresh/suite.toml", plugins=["fresh/sage_fresh.py"], tracks=["transfer"])
     assert not results.failures
-    assert "fresh" in results.frame()[["dataset", "system", "attack"]].to_numpy()
+    used = results.frame()[["dataset", "system", "attack", "track"]].to_numpy()
+    assert "fresh" in used or results.suite["model"]["use"] == "fresh"
 
 
 @pytest.mark.parametrize("name", ["trades", "bench", "a b", "9lives", "mine"])

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 import sage_bench as sb
-from sage_builtin.attacks.search.queries import ROUND, Querying, ask, take
+from sage_builtin.attacks.search.queries import ROUND, Querying, ask, take, unbroken
 from sage_builtin.attacks.search.realism import Realism
 
 NOISE = 0.02
@@ -73,8 +73,7 @@ def _search(
             point, margin = take(better, trial, point), reached.where(better, margin)
             found, hit = take(wrong & (better | ~hit), trial, found), hit | wrong
         rows[hit].offer(found[hit])
-        keep = rows.unbroken
-        rows, point = rows[keep], point[keep]
+        rows, point = unbroken(rows, point)
         if not len(rows):
             return
     rows.offer(point)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -47,8 +49,7 @@ class Square(Querying):
                 point, margin = take(better, trial, point), margin.maximum(reached)
                 found, hit = take(wrong & (better | ~hit), trial, found), hit | wrong
             rows[hit].offer(found[hit])
-            keep = rows.unbroken
-            rows, point = rows[keep], point[keep]
+            rows, point = unbroken(rows, point)
             if not len(rows):
                 return
         rows.offer(point)
@@ -93,8 +94,7 @@ class Boundary(Querying):
                 point = take(wrong, trial, point)
                 pull = (pull * torch.where(wrong, 1.5, 0.85)[:, None]).clamp(0.02, 1)
             rows.offer(point)
-            keep = rows.unbroken
-            rows, point, pull = rows[keep], point[keep], pull[keep]
+            rows, point, pull = unbroken(rows, point, pull)
 
 
 def ask(rows: sb.ActiveRows, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,6 +102,12 @@ def ask(rows: sb.ActiveRows, points: Tensor) -> tuple[Tensor, Tensor]:
     system = rows.search.system
     z = system.ask(points)[0]
     return system.margin(rows.y)(z.double()), system.wrong(z.argmax(1), rows.y)
+
+
+def unbroken(rows: sb.ActiveRows, *state: Tensor) -> tuple[Any, ...]:
+    """The rows that still stand, and their part of each tensor."""
+    keep = rows.unbroken
+    return rows[keep], *(part[keep] for part in state)
 
 
 def take(which: Tensor, new: Tensor, old: Tensor) -> Tensor:
