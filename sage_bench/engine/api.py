@@ -17,21 +17,21 @@ import torch
 from pydantic import PrivateAttr
 from torch import Tensor, nn
 
-from sage_bench.contracts import Defense
+from sage_bench.contracts import Defense, SearchTrack
 from sage_bench.data.rows import Rows
 from sage_bench.data.space import Scaling, Space
 from sage_bench.engine.collect import collect
 from sage_bench.engine.runner import Run
 from sage_bench.engine.steps import Step
-from sage_bench.errors import MethodError
+from sage_bench.errors import InputError, MethodError
 from sage_bench.evaluation.finding import Attacked
 from sage_bench.results import UNDEFENDED, Results
 
 OWN = "detector"
 """The name of a detector that `train` did not give."""
 
-_trained: WeakKeyDictionary[nn.Module, tuple[Data, Any, str]] = WeakKeyDictionary()
-"""For each detector that `train` gave: its data, its entry, and a hash of it as it was then."""
+_trained: WeakKeyDictionary[nn.Module, tuple[Any, str, str]] = WeakKeyDictionary()
+"""For each detector that `train` gave: its entry, its step's key, and a hash of it as it was."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +49,17 @@ class Data:
     """All rows as they were read. A part's `source` gives its rows' positions here."""
     suite: Mapping[str, Any] = field(repr=False)
     options: Mapping[str, Any] = field(repr=False)
+    files: Mapping[str, str] = field(repr=False)
+    """The hash of each file that was read."""
 
     def __repr__(self) -> str:
-        return (
-            f"Data({len(self.train):,} training and {len(self.test):,} test rows of {self.classes})"
-        )
+        rows = f"{len(self.train):,} training and {len(self.test):,} test rows"
+        return f"Data({rows} of {self.classes})"
 
 
 @dataclass(frozen=True)
 class AttackedRows(Rows):
-    """The rows behind one record, as the attack left them, and the detector's `answer` to each."""
+    """The test rows behind one record, as the attack left them, and the detector's `answer` to each."""
 
     answer: Tensor
     attack: str
@@ -112,35 +113,44 @@ def load_dataset(
     run = Run(suite, **options)
     (steps,) = run.plan.builders
     data, split = _values(run, [steps.table, steps.split])
+    # Later calls must find the same files, whatever the working folder is by then.
+    entry, plan = steps.dataset, run.plan
+    suite["datasets"] = [{"use": dataset, **settings, **entry.parameters}]
+    options |= {"data_dir": plan.data_dir.absolute(), "cache_dir": run.cache.folder}
+    options["plugins"] = [file.path.absolute() for file in run.registry.files]
     parts = split.train, split.validation, split.selection, split.test
-    return Data(*parts, split.space, split.classes, split.benign, data.table.frame, suite, options)
+    about = split.space, split.classes, split.benign, data.table.frame
+    return Data(*parts, *about, suite, options, plan.call(entry).files)
 
 
 def train(defense: Any, data: Data, **settings: Any) -> nn.Module:
     """The detector of a defense: a name, a class or an instance. "none" is the undefended net."""
     entry = None if defense == UNDEFENDED and not settings else {"use": defense, **settings}
-    run = Run({**data.suite, "defenses": [entry] * bool(entry)}, **data.options)
-    (detector,) = _values(run, list(run.plan.builders[0].defenses.values())[-1:])
-    _trained[detector] = data, entry, _digest(detector)
+    run = _run(data, entry)
+    *_, step = run.plan.builders[0].defenses.values()
+    (detector,) = _values(run, [step])
+    _trained[detector] = entry, step.key, _digest(detector)
     return detector
 
 
 def evaluate(detector: nn.Module, data: Data, track: str, **settings: Any) -> Evaluation:
-    """Score any torch module from `data`'s encoded rows to class scores, on a track.
+    """Score a torch module from `data`'s encoded rows to class scores, on a track.
 
     `settings` are the track's. `attacks` go to a track that aims them at the detector, and are
     otherwise the suite's. A detector from `train` that is unchanged is answered from the cache.
     """
-    known, entry, digest = _trained.get(detector, (None, None, ""))
-    if known is not data or digest != _digest(detector):
-        entry = {"use": _given(detector), "name": OWN}
-    suite = {**data.suite, "defenses": [entry] * bool(entry), "portfolio": []}
-    run = Run(suite | {"tracks": {track: {}}}, **data.options)
-    if "attacks" not in type(run.suite.tracks[track].track).model_fields:
-        suite["attacks"] = settings.pop("attacks", [])
-    run = Run(suite | {"tracks": {track: settings}}, **data.options)
+    keys: dict[str, Any] = {"portfolio": [], "tracks": {track: {}}}
+    if not isinstance(_run(data, None, **keys).suite.tracks[track].track, SearchTrack):
+        keys["attacks"] = settings.pop("attacks", [])
+    keys["tracks"] = {track: settings}
+    entry, key, digest = _trained.get(detector, (None, "", ""))
+    run = _run(data, entry, **keys)
+    # On other rows, or for a track that trains defenses in its own way, the entry is another net.
+    *_, step = run.plan.builders[0].on(track).defenses.values()
+    if step.key != key or digest != _digest(detector):
+        run = _run(data, {"use": _given(detector), "name": OWN}, **keys)
     plan, steps = run.plan, run.plan.builders[0].on(track)
-    system = list(steps.defenses)[-1]
+    *_, system = steps.defenses
     plan.measures = [m for m in plan.measures if m.system == system]
     wanted = [m.step for m in plan.measures]
     wanted += run.suite.tracks[track].track.attacked_rows(steps, system)
@@ -148,6 +158,13 @@ def evaluate(detector: nn.Module, data: Data, track: str, **settings: Any) -> Ev
     results = Evaluation(**vars(collect(plan, run.execution, [track], "")[0]))
     results._attacked = [_rows(kept, data) for finding in findings for kept in finding.attacked]
     return results
+
+
+def _run(data: Data, defense: Any, **keys: Any) -> Run:
+    run = Run({**data.suite, "defenses": [defense] * bool(defense), **keys}, **data.options)
+    if run.plan.call(run.suite.datasets[0]).files != data.files:
+        raise InputError("The dataset's files have changed since `load_dataset`. Load it again.")
+    return run
 
 
 def _values(run: Run, steps: list[Step]) -> list[Any]:
@@ -160,7 +177,24 @@ def _values(run: Run, steps: list[Step]) -> list[Any]:
         return [run.execution.value(step) for step in steps]
 
 
+class _Converting(nn.Module):
+    """Gives a module its rows in the type of its weights."""
+
+    def __init__(self, module: nn.Module, dtype: torch.dtype):
+        super().__init__()
+        self.module, self.dtype = module, dtype
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.module(x.to(self.dtype))
+
+
 def _given(detector: nn.Module) -> type[Defense]:
+    if isinstance(detector, torch.jit.ScriptModule):
+        raise InputError("A TorchScript module cannot be copied. Give the module it was made from.")
+    dtype = next((p.dtype for p in detector.parameters()), torch.float32)
+    if dtype != torch.float32:
+        detector = _Converting(detector, dtype)
+
     class Given(Defense):
         token: str = uuid.uuid4().hex
         """A module may run any code, so the cache never answers for it."""

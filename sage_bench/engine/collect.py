@@ -77,8 +77,8 @@ def _datasets(plan: Plan, execution: Execution) -> list[dict[str, Any]]:
 
 
 def _caveats(builder: StepBuilder, classes: int) -> list[str]:
-    added = [a for name in builder.suite.tracks for a in builder.on(name).added_attacks]
-    caveats = {a.name: a.build().caveat(classes) for a in builder.attacks + added}
+    attacks = (entry.on(builder.dataset.name) for entry in builder.suite.every_attack)
+    caveats = {attack.name: attack.build().caveat(classes) for attack in attacks}
     return [f"Attack {name}: {caveat}" for name, caveat in caveats.items() if caveat]
 
 

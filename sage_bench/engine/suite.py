@@ -105,6 +105,11 @@ class Suite:
     """As the suite states it, or else with its defaults."""
     report: Report
 
+    @property
+    def every_attack(self) -> list[Entry]:
+        """The suite's, and those that its tracks add."""
+        return self.attacks + [entry for track in self.tracks.values() for entry in track.attacks]
+
     def dump(self, private: bool = False) -> dict[str, Any]:
         """The `suite` of `results.json`, itself a valid suite. `private` keeps its paths whole."""
         return {
@@ -263,8 +268,7 @@ def _follow_renamed_datasets(suite: Suite) -> None:
     """`per_dataset` may call a dataset by its registered name, unless an entry has that name."""
     names = {entry.name for entry in suite.datasets}
     renamed = [entry for entry in suite.datasets if entry.method.name not in names]
-    added = [entry for track in suite.tracks.values() for entry in track.attacks]
-    for entry in suite.attacks + suite.defenses + suite.selectors + added:
+    for entry in suite.every_attack + suite.defenses + suite.selectors:
         for dataset in renamed:
             if variant := entry.per_dataset.get(dataset.method.name):
                 entry.per_dataset.setdefault(dataset.name, variant)
@@ -280,7 +284,7 @@ def _check_names(suite: Suite, registry: Registry, place: str) -> None:
             if count > 1:
                 raise InputError(f"{place}: {name!r} is listed twice. Give each its own `name`.")
     datasets = [*(entry.name for entry in suite.datasets), *registry.methods["datasets"]]
-    for entry in suite.attacks + systems:
+    for entry in suite.every_attack + systems:
         if entry.name in RESERVED:
             raise InputError(f"{place}: the name {entry.name!r} is reserved. Give another `name`.")
         for dataset in entry.per_dataset:
@@ -320,5 +324,4 @@ def _check_report(suite: Suite) -> None:
         name: always + (selectors if track.selectors is None else track.selectors)
         for name, track in suite.tracks.items()
     }
-    added = [entry for track in suite.tracks.values() for entry in track.attacks]
-    suite.report.check(scored, [CLEAN, *(entry.name for entry in suite.attacks + added)])
+    suite.report.check(scored, [CLEAN, *(entry.name for entry in suite.every_attack)])

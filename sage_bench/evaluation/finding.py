@@ -9,12 +9,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from sage_bench.data.rows import Rows
+from sage_bench.evaluation.sample import Sample
 
 
 @dataclass(frozen=True)
 class Attacked:
-    """The rows behind one record. Of their cells, only the columns that changed are kept."""
+    """The test rows behind one record. Of their cells, only the columns that changed are kept."""
 
     condition: dict[str, Any]
     """The record's `attack`, `eps` and any `budget`."""
@@ -25,13 +25,14 @@ class Attacked:
     values: Tensor
 
     @classmethod
-    def of(cls, record: dict[str, Any], clean: Rows, x: Tensor, answers: Any) -> Attacked:
+    def of(cls, record: dict[str, Any], clean: Sample, x: Tensor, answers: Any) -> Attacked:
         """`answers` are `(n,)`, or `(draws, n)`, of which the first is kept."""
         condition = {key: record.get(key) for key in ("attack", "eps", "budget")}
-        columns = (x != clean.x).any(0).nonzero()[:, 0]
-        answer = torch.atleast_2d(torch.as_tensor(answers))[0].to(torch.int16)
+        rows, x = clean[: clean.held_out], x[: clean.held_out]
+        columns = (x != rows.x).any(0).nonzero()[:, 0]
+        answer = torch.atleast_2d(torch.as_tensor(answers))[0, : len(rows)].to(torch.int16)
         return cls(
-            condition, *(t.cpu() for t in (clean.source, clean.y, answer, columns, x[:, columns]))
+            condition, *(t.cpu() for t in (rows.source, rows.y, answer, columns, x[:, columns]))
         )
 
 

@@ -108,6 +108,8 @@ class Threat:
         return self.region(x).clamp(x_adv)
 
     def _feasible(self, x: Tensor) -> FeasibleSet:
-        found = FeasibleSet.decoded(self, x.detach())
-        assert found is not None
+        if (found := FeasibleSet.decoded(self, x.detach())) is None:
+            raise InputError(
+                "an attack sets features, and no controlled column is one. `keep` some."
+            )
         return found

@@ -84,7 +84,11 @@ def test_each_kind_of_new_plugin_passes_its_checks_and_runs(cli, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     assert cli("new-plugin", "fresh", "--kind", kind).status == 0
     assert cli("check", "fresh", "--plugin", "fresh/sage_fresh.py").status == 0
-    results = sb.run("fresh/suite.toml", plugins=["fresh/sage_fresh.py"], tracks=["transfer"])
+    results = sb.run(
+        "fresh/suite.toml",
+        plugins=["fresh/sage_fresh.py"],
+        tracks=["fresh" if kind == "track" else "transfer"],
+    )
     assert not results.failures
     used = results.frame()[["dataset", "system", "attack", "track"]].to_numpy()
     assert "fresh" in used or results.suite["model"]["use"] == "fresh"

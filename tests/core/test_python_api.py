@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -96,3 +97,48 @@ def test_every_defense_that_trains_the_suites_net_trains_a_resnet(tmp_path):
         detector = sb.train(name, data)
         assert any(isinstance(part, nn.BatchNorm1d) for part in detector.modules()), name
         assert (sb.predict(detector, data.test.x) == data.test.y).double().mean() > 0.65, name
+
+
+def test_a_track_that_trains_in_its_own_way_still_scores_the_detector_given(data):
+    detector = sb.train("pgd-at", data, eps=0.3, steps=2)
+    results = sb.evaluate(detector, data, "published", attacks=["fgsm"], test_eps=[0.2])
+    assert all(torch.equal(sb.predict(detector, rows.x), rows.answer) for rows in results.attacked)
+    doubled = sb.evaluate(copy.deepcopy(detector).double(), data, "transfer")
+    assert torch.equal(doubled.attacked[0].answer, sb.predict(detector, data.test.x))
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    """A file with a flood of duplicates, in the working folder."""
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {"packets": random.integers(1, 20, 900), "ttl": random.integers(9, 99, 900)}
+    )
+    rows[:300] = 3, 64
+    rows.assign(label=np.where(rows["ttl"] > 50, "normal", "bad")).to_csv("f.csv", index=False)
+    return {"path": "f.csv", "label": "label", "model": MODEL, "cache_dir": "cache"}
+
+
+def test_data_stays_the_file_that_was_loaded(table, tmp_path, monkeypatch):
+    data = sb.load_dataset("table", **table)
+    monkeypatch.chdir(tmp_path / "cache")
+    (rows,) = sb.evaluate(sb.train("none", data), data, "transfer").attacked
+    assert torch.equal(rows.source, data.test.source) and torch.equal(rows.x, data.test.x)
+    with (tmp_path / "f.csv").open("a") as file:
+        file.write("1,2,bad\n")
+    with pytest.raises(sb.InputError, match="have changed"):
+        sb.train("none", data)
+
+
+def test_an_added_attack_copes_with_rows_that_control_little(table):
+    stated = {"controlled": {"packets": {"grow": True}, "ttl": {"when": "packets < 3"}}}
+    data = sb.load_dataset("table", **table, constraints=stated)
+    results = sb.evaluate(sb.train("none", data), data, "evasion", queries=8, attacks=["zoo"])
+    assert "zoo" in results.records[-1].found_by
+    for wrong, message in [
+        ({"name": "clean"}, "reserved"),
+        ({"per_dataset": {"tabel": {}}}, "'table'"),
+    ]:
+        with pytest.raises(sb.InputError, match=message):
+            sb.evaluate(sb.train("none", data), data, "evasion", attacks=[{"use": "pgd"} | wrong])

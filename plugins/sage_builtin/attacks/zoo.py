@@ -27,10 +27,10 @@ class ZOO(sb.Attack):
         return self.step_size or 5 * eps / self.steps * max(1, columns / (2 * self.coordinates))
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        free = threat.mutable.nonzero()[:, 0]
-        rate = self.stride(threat.eps, len(free))
+        rate = self.stride(threat.eps, int(threat.mutable.sum()))
 
         def work(batch: sb.AttackBatch) -> Tensor:
+            free = threat.mutable[: batch.x.shape[1]].nonzero()[:, 0]
             result, point, true = batch.x.clone(), batch.x, y[batch.index]
             rows, count = torch.arange(len(true), device=x.device), point.new_zeros(point.shape[1])
             mean, square = torch.zeros_like(point), torch.zeros_like(point)

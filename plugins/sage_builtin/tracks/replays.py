@@ -34,7 +34,7 @@ def replay(
 
 def answered(
     detector: nn.Module,
-    rows: sb.Rows,
+    rows: sb.Sample,
     attack: str,
     eps: list[float],
     sets: list[sb.Rows],

@@ -124,7 +124,9 @@ class Board:
             yield "Synthetic data: these ranks say nothing about real traffic."
         elif self.scores.standing:
             yield "A sample: these ranks are no verdict on the whole dataset."
-        if self.run.epsilons != EPSILONS or self.run.protocol["threat"]["norm"] != "linf":
+        if self.run.protocol["threat"]["norm"] == "l2":
+            yield "These epsilons are L2 distances. The official rank is taken in L-infinity."
+        elif self.run.epsilons != EPSILONS:
             yield "These are not the paper's four epsilons, over which the official rank is taken."
         if len(self.seeds) == 1:
             yield "One seed: there are no intervals, and the order is untested."

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -48,9 +46,11 @@ def finding(search: sb.Search, rows: sb.Sample, battery: Battery) -> sb.Finding:
 
 
 @torch.no_grad()
-def with_evasions(records: list[dict[str, Any]], evasions: sb.Search, rows: sb.Sample) -> None:
+def with_evasions(found: sb.Finding, evasions: sb.Search, rows: sb.Sample) -> None:
     """Give the attacked records the detection rate that a search towards benign leaves."""
-    for record, points in zip(records[1:], evasions.points, strict=True):
-        rates = rows.rates(evasions.system.answers(points).cpu().numpy())
+    for record, points in zip(found.records[1:], evasions.points, strict=True):
+        rates = rows.rates(answers := evasions.system.answers(points).cpu().numpy())
         if rates["detection_rate"] < record["detection_rate"]:
             record.update({key: rates[key] for key in rates if key.startswith("detection_rate")})
+        condition = record | {"attack": "towards benign"}
+        found.attacked.append(sb.Attacked.of(condition, rows, points, answers))

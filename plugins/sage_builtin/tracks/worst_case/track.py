@@ -106,7 +106,7 @@ def score(
         threats = [replace(threat, target=rows.benign) for threat in problem.threats]
         replays = [[own, *sets] for own, sets in zip(search.points, problem.replays, strict=True)]
         onward = replace(problem, threats=threats, replays=replays, settled=search.spared)
-        with_evasions(found.records, run_battery(detector, onward, battery, added), rows)
+        with_evasions(found, run_battery(detector, onward, battery, added), rows)
     return found
 
 
