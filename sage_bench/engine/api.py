@@ -59,7 +59,7 @@ class Data:
 
 @dataclass(frozen=True)
 class AttackedRows(Rows):
-    """The test rows behind one record, as the attack left them, and the detector's `answer` to each."""
+    """The attacked test rows behind one record, and the detector's `answer` to each."""
 
     answer: Tensor
     attack: str
