@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 import sage_bench as sb
-from sage_builtin.attacks.search.queries import ROUND, Querying, ask, take, unbroken
+from sage_builtin.attacks.search.queries import Querying, ask, climbs
 from sage_builtin.attacks.search.realism import Realism
 
 NOISE = 0.02
@@ -48,11 +48,12 @@ def _search(
     training rows have or with the edges of the box.
     """
     fewest = min(2 / max(int(rows.threat.mutable.sum()), 1), 0.5)
-    point, careful = rows.x, ~(tested | realism.related)
-    for remaining in torch.linspace(1, 0, queries).split(ROUND):
-        (margin, hit), choices = ask(rows, point), realism.choices(rows.box)
-        found, edges = point, realism.typed(rows.box, rows.x)
-        for turn, left in enumerate(remaining.tolist()):
+    careful = ~(tested | realism.related)
+    for climb, remaining in climbs(rows, rows.x, queries):
+        rows = climb.rows
+        choices, edges = realism.choices(rows.box), realism.typed(rows.box, rows.x)
+        for turn, left in enumerate(remaining):
+            point, margin = climb.point, climb.margin
             share = max(0.5 * left**3, fewest)
             changed = rows.search.noise(*point.shape) < share
             if turn % 2:
@@ -70,13 +71,7 @@ def _search(
                 better &= (trial == wanted).all(1)
             elif (doubt := better & (reached != margin)).any():
                 better[doubt] = _passes_a_gate(rows[doubt], trial[doubt], reached[doubt])
-            point, margin = take(better, trial, point), reached.where(better, margin)
-            found, hit = take(wrong & (better | ~hit), trial, found), hit | wrong
-        rows[hit].offer(found[hit])
-        rows, point = unbroken(rows, point)
-        if not len(rows):
-            return
-    rows.offer(point)
+            climb.move(better, trial, reached, wrong)
 
 
 def _passes_a_gate(rows: sb.ActiveRows, points: Tensor, margin: Tensor) -> Tensor:

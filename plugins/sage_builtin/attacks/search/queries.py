@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -36,23 +37,13 @@ class Square(Querying):
 
     def _search(self, rows: sb.ActiveRows) -> None:
         fewest = min(2 / max(int(rows.threat.mutable.sum()), 1), 0.5)
-        point = rows.region.clamp(_from_above(rows))
-        for remaining in torch.linspace(1, 0, self.queries).split(ROUND):
-            margin, hit = ask(rows, point)  # asked anew, so that one lucky draw ends no search
-            found = point
-            for left in remaining.tolist():
-                trial = rows.region.clamp(
-                    _mutated(rows, point, max(0.6 * left**3, fewest), 1.3 + 2.7 * left)
-                )
+        for climb, remaining in climbs(rows, rows.region.clamp(_from_above(rows)), self.queries):
+            rows = climb.rows
+            for left in remaining:
+                share = max(0.6 * left**3, fewest)
+                trial = rows.region.clamp(_mutated(rows, climb.point, share, 1.3 + 2.7 * left))
                 reached, wrong = ask(rows, trial)
-                better = reached >= margin
-                point, margin = take(better, trial, point), margin.maximum(reached)
-                found, hit = take(wrong & (better | ~hit), trial, found), hit | wrong
-            rows[hit].offer(found[hit])
-            rows, point = unbroken(rows, point)
-            if not len(rows):
-                return
-        rows.offer(point)
+                climb.move(reached >= climb.margin, trial, reached, wrong)
 
 
 class Boundary(Querying):
@@ -95,6 +86,34 @@ class Boundary(Querying):
                 pull = (pull * torch.where(wrong, 1.5, 0.85)[:, None]).clamp(0.02, 1)
             rows.offer(point)
             rows, point, pull = unbroken(rows, point, pull)
+
+
+class Climb:
+    """One round of hill climbing: each row's point, its margin, and the last wrong answer met."""
+
+    def __init__(self, rows: sb.ActiveRows, point: Tensor):
+        self.rows, self.point, self.found = rows, point, point
+        self.margin, self.hit = ask(rows, point)  # anew, so that one lucky draw ends no search
+
+    def move(self, better: Tensor, trial: Tensor, margin: Tensor, wrong: Tensor) -> None:
+        self.point, self.margin = take(better, trial, self.point), margin.where(better, self.margin)
+        self.found = take(wrong & (better | ~self.hit), trial, self.found)
+        self.hit = self.hit | wrong
+
+
+def climbs(rows: sb.ActiveRows, point: Tensor, queries: int) -> Iterator[tuple[Climb, list[float]]]:
+    """Each round, with the share of the queries that is left at each of its turns.
+
+    What a round has found is offered after it, and broken rows leave.
+    """
+    for remaining in torch.linspace(1, 0, queries).split(ROUND):
+        climb = Climb(rows, point)
+        yield climb, remaining.tolist()
+        rows[climb.hit].offer(climb.found[climb.hit])
+        rows, point = unbroken(rows, climb.point)
+        if not len(rows):
+            return
+    rows.offer(point)
 
 
 def ask(rows: sb.ActiveRows, points: Tensor) -> tuple[Tensor, Tensor]:
