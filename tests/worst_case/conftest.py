@@ -40,8 +40,8 @@ def make_world():
         rows = sample(data, None, "cpu")
         problem = track.prepare(rows, data, EPSILONS, task.baseline, [])
 
-        def score(detector, battery=BRIEF):
-            torch.manual_seed(0)
+        def score(detector, battery=BRIEF, seed=0):
+            torch.manual_seed(seed)
             return track.score(detector.eval(), rows, problem, battery).records
 
         hardened = {"pgd-at": PgdAt(steps=3).fit(task), "trades": Trades(steps=3).fit(task)}

@@ -36,14 +36,15 @@ def test_a_linear_net_scores_its_closed_form_from_both_sides(world):
 
 def test_a_randomised_system_scores_its_expectation_not_its_unluckiest_draw(world):
     net, leads = linear(world)
-    records = world.score(
-        nn.Sequential(net, Noise(2.0)), world.battery.model_copy(update={"draws": 32})
-    )
-    for record, lead in zip(records[1:], leads, strict=True):
-        assert record["accuracy"] == pytest.approx(norm.cdf(lead / 8**0.5).mean(), abs=0.02)
-        assert record["certified_accuracy"] is None
-    scores = [record["balanced_accuracy"] for record in records]
-    assert scores == sorted(scores, reverse=True)
+    noisy, battery = nn.Sequential(net, Noise(2.0)), world.battery.model_copy(update={"draws": 32})
+    # One run's score has a standard deviation of 0.004, so the mean of four is compared.
+    runs = [world.score(noisy, battery, seed) for seed in range(4)]
+    found = np.mean([[record["accuracy"] for record in records[1:]] for records in runs], 0)
+    assert found == pytest.approx([norm.cdf(lead / 8**0.5).mean() for lead in leads], abs=0.02)
+    for records in runs:
+        assert all(record["certified_accuracy"] is None for record in records[1:])
+        scores = [record["balanced_accuracy"] for record in records]
+        assert scores == sorted(scores, reverse=True)
 
 
 def test_a_selector_falls_wherever_its_router_can_be_steered_to_a_weak_member(world):
