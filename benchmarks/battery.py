@@ -82,9 +82,9 @@ def truth(net: nn.Sequential, problem: sb.Problem, standing: Tensor) -> tuple[Te
     for level in reversed(range(len(standing))):
         lo, hi = problem.threats[level].box(problem.x)
         for row in (standing[level] & ~robust[level]).nonzero()[:, 0]:
-            search = exact.robust(net, lo[row], hi[row], int(problem.y[row]), SECONDS)
-            robust[: level + 1, row] = bool(search)
-            undecided += search is None
+            verdict = exact.robust(net, lo[row], hi[row], int(problem.y[row]), SECONDS)
+            robust[: level + 1, row] = bool(verdict)
+            undecided += verdict is None
     return robust, undecided
 
 

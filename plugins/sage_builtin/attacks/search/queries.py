@@ -37,11 +37,14 @@ class Square(Querying):
 
     def _search(self, rows: sb.ActiveRows) -> None:
         fewest = min(2 / max(int(rows.threat.mutable.sum()), 1), 0.5)
+        opaque = rows.search.is_opaque
         for climb, remaining in climbs(rows, rows.region.clamp(_from_above(rows)), self.queries):
             rows = climb.rows
             for left in remaining:
                 share = max(0.6 * left**3, fewest)
-                trial = rows.region.clamp(_mutated(rows, climb.point, share, 1.3 + 2.7 * left))
+                # A net is weakest at the edges of a box, but a tree's weak leaf may lie inside it.
+                edges = 1.3 + 2.7 * left if opaque else 4
+                trial = rows.region.clamp(_mutated(rows, climb.point, share, edges))
                 reached, wrong = ask(rows, trial)
                 climb.move(reached >= climb.margin, trial, reached, wrong)
 
