@@ -32,7 +32,8 @@ def join_quoted(lines: pa.Array, dialect: Dialect, live: bool, last: bool) -> Re
     inside = f"{quote}(?:[^{quote}]|{quote}{quote})*"
     cell = f"(?:{inside}{quote})?(?:[^{quote}{separator}][^{separator}]*)?"
     left_open = f"^(?:{cell}{separator})*{inside}$"
-    if not len(openings := np.flatnonzero(matches(lines, left_open))):
+    marked = np.flatnonzero(matches(lines, quote))  # a far quicker test, which most lines fail
+    if not len(openings := marked[matches(lines.take(marked), left_open)]):
         return Records(lines, np.arange(len(lines)), [])
     closings = np.flatnonzero(~matches(pc.binary_join_element_wise(quote, lines, ""), left_open))
     texts, kept = lines.to_pylist(), np.ones(len(lines), bool)
