@@ -9,17 +9,13 @@ from .contracts import Strategy as Strategy
 from .contracts import Track as Track
 from .contracts import Width as Width
 from .contracts import Widths as Widths
-from .data.classes import find_benign as find_benign
-from .data.classes import merge_benign as merge_benign
-from .data.classes import tidy_classes as tidy_classes
-from .data.classes import two_classes as two_classes
+from .data.cells import NUMBER_LIKE as NUMBER_LIKE
 from .data.files import File as File
 from .data.files import list_files as list_files
 from .data.files import list_folder as list_folder
 from .data.layout import Layout as Layout
 from .data.layout import find_column as find_column
 from .data.layout import match_names as match_names
-from .data.leaks import find_leaks as find_leaks
 from .data.meters import Log as Log
 from .data.meters import SparseRecords as SparseRecords
 from .data.meters import Summary as Summary
@@ -34,6 +30,7 @@ from .data.repairs import repair as repair
 from .data.rows import Rows as Rows
 from .data.space import Space as Space
 from .data.split import Split as Split
+from .data.table import MAX_CLASSES as MAX_CLASSES
 from .data.table import Labelled as Labelled
 from .data.table import Table as Table
 from .engine.api import Data as Data

@@ -30,6 +30,8 @@ AMOUNT = (
     r"([$€£¥%km]| [gt]|[nµum]?s(ecs?)?|min|dbm?|pkts|[kmgt]?i?(b|bits?|bytes?|[bp]ps|hz)(/s)?)?\)?$"
 )
 """A number that only a person can read, for its unit or its marks: `3 ms`, or nfdump's `1.2 M`."""
+NUMBER_LIKE = f"{NUMBER}|{AMOUNT}"
+"""A pattern for a cell that holds a number, with or without a unit."""
 
 
 def matches(values: pa.Array, pattern: str) -> np.ndarray:

@@ -7,6 +7,8 @@ import pytest
 import sage_bench as sb
 from sage_bench.data.split import split
 from sage_bench.data.table import label
+from sage_builtin.datasets.classes import find_benign
+from sage_builtin.datasets.leaks import find_leaks
 from sage_builtin.datasets.table import OwnTable
 
 N = 200
@@ -84,7 +86,7 @@ def test_leaks_are_found_by_their_names():
         "Flow IAT Mean,udp.time_delta,is_host_login,src_bytes,dst_ttl,zip"
     )
     frame = pd.DataFrame(1.0, range(4), f"{leaks},{features}".split(",")).assign(y=list("abab"))
-    assert ",".join(sb.find_leaks(frame, "y", "a")) == leaks
+    assert ",".join(find_leaks(frame, "y", "a")) == leaks
 
 
 def test_a_word_among_numbers_has_to_be_settled(load, flows):
@@ -133,7 +135,7 @@ def test_a_label_spelt_twice_is_one_class(load, flows, spelling):
     ],
 )
 def test_which_of_0_and_1_is_benign_is_never_guessed_from_part_of_a_name(name, benign):
-    assert sb.find_benign(pd.Series(["0", "1"], name=name, dtype="category")) == benign
+    assert find_benign(pd.Series(["0", "1"], name=name, dtype="category")) == benign
 
 
 def test_a_misspelt_keep_is_refused_in_a_zeek_like_table(load, flows):

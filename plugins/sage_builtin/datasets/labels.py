@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import sage_bench as sb
+from sage_builtin.datasets.classes import tidy_classes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,7 +18,7 @@ EXTENSIONS = r"(\.([a-z]{2,9}|bz2))+$"
 def join_labels(frame: pd.DataFrame, labels: pd.DataFrame, key: str) -> list[str]:
     """Add the columns of `labels` to `frame`, whose rows stay as they are. Gives notes."""
     for name in labels.columns.drop(key):
-        labels[name] = sb.tidy_classes(labels[name])
+        labels[name] = tidy_classes(labels[name])
     labels = labels.dropna(subset=key).drop_duplicates()
     if (twice := labels[key].duplicated()).any():
         raise sb.InputError(f"labels: {key} {labels[key][twice].iloc[0]!r} has two labels.")
@@ -43,7 +44,7 @@ def named_after(files: list[sb.File], sheet: sb.Sheet, part: str) -> pd.Categori
 def tidy_labels(sheet: sb.Sheet, label: str, unlabelled: str | None) -> list[str]:
     """Make the column `label` into classes, in place. Gives notes."""
     read = sheet.frame[label]
-    sheet.frame[label] = tidied = sb.tidy_classes(read, unlabelled=unlabelled)
+    sheet.frame[label] = tidied = tidy_classes(read, unlabelled=unlabelled)
     if (missing := tidied.isna()).any():
         more = f", nor have {missing.sum() - 1:,} more" if missing.sum() > 1 else ""
         raise sb.InputError(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from pydantic import Field
 
 import sage_bench as sb
+from sage_builtin.datasets.classes import tidy_classes, two_classes
 from sage_builtin.datasets.editions import Edition, Survey
 
 if TYPE_CHECKING:
@@ -75,10 +76,10 @@ class Official(sb.Dataset):
             listed = ", ".join(passed[:5]) + (f" and {len(passed) - 5} more" * (len(passed) > 5))
             notes.append(f"Not read, as copies, other editions or other tables: {listed}.")
         spellings = {"normal": "normal", **self.spellings}
-        frame[self.kind] = sb.tidy_classes(frame[self.kind], spellings, edition.unlabelled)
+        frame[self.kind] = tidy_classes(frame[self.kind], spellings, edition.unlabelled)
         label = self.kind
         if self.target == "two-class":
-            frame[label := "class"] = sb.two_classes(frame[self.kind], "normal")
+            frame[label := "class"] = two_classes(frame[self.kind], "normal")
         counts = (len(frame), int((frame[self.kind] == "normal").sum()))
         return sb.Table(
             frame,

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, model_validator
 
 import sage_bench as sb
+from sage_builtin.datasets.classes import find_benign, merge_benign, tidy_classes, two_classes
 from sage_builtin.datasets.constraints.meters import Given, constraints_for
 from sage_builtin.datasets.labels import join_labels, named_after, tidy_labels
-from sage_builtin.datasets.official import LABEL, Target
+from sage_builtin.datasets.leaks import LABEL, find_leaks
+from sage_builtin.datasets.official import Target
 from sage_builtin.datasets.times import latest
 
 if TYPE_CHECKING:
@@ -165,7 +167,7 @@ class OwnTable(sb.Dataset, sb.Layout):
             files += [name for name, _ in other.files]
         notes += tidy_labels(sheet, self.label, self.unlabelled)
         if self.attack_type:
-            frame[self.attack_type] = sb.tidy_classes(frame[self.attack_type])
+            frame[self.attack_type] = tidy_classes(frame[self.attack_type])
         harmless = self._harmless(frame[self.label], notes)
         dropped = self._dropped(frame, harmless)
         for name in (name for name in sheet.partial if name not in dropped):
@@ -188,11 +190,11 @@ class OwnTable(sb.Dataset, sb.Layout):
         if kind is None and (self.target == "two-class" or harmless[1:]):
             frame[kind := f"{label} (as read)"] = frame[label]
         if harmless:
-            frame[label], benign = sb.merge_benign(frame[label], harmless)
+            frame[label], benign = merge_benign(frame[label], harmless)
         if self.target == "two-class":
             if benign is None:
                 raise sb.InputError('target = "two-class" needs `benign`, the harmless class.')
-            frame[label] = sb.two_classes(frame[label], benign)
+            frame[label] = two_classes(frame[label], benign)
         return sb.Table(
             frame,
             label,
@@ -212,7 +214,7 @@ class OwnTable(sb.Dataset, sb.Layout):
     def _harmless(self, labels: pd.Series, notes: list[str]) -> list[str]:
         given = self.benign if isinstance(self.benign, list) else [self.benign]
         names = [str(name) for name in given if name is not None]
-        found = sb.find_benign(labels, names)
+        found = find_benign(labels, names)
         listed = ", ".join(map(repr, found))
         if found[1:]:
             notes.append(f"These harmless classes count as one: {listed}.")
@@ -232,7 +234,7 @@ class OwnTable(sb.Dataset, sb.Layout):
         return layouts
 
     def _dropped(self, frame: pd.DataFrame, harmless: list[str]) -> dict[str, str]:
-        found = sb.find_leaks(frame, self.label, harmless)
+        found = find_leaks(frame, self.label, harmless)
         kept = {column for name in self.keep for column in _columns(name, frame, "keep")}
         dropped = {n: why for n, why in found.items() if self.auto_drop and n not in kept}
         for name in [column for given in self.drop for column in _columns(given, frame, "drop")]:
