@@ -21,7 +21,10 @@ lint: .venv/installed-dev
 	touch $@
 
 # torchattacks pins an old requests and pulls in torchvision, and needs neither.
+# cicflowmeter asks for Python 3.12, and runs on 3.11.
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install -q -c constraints.txt nfstream requests scapy
 	$(BIN)/pip install -q --no-deps torchattacks==3.5.1
+	$(BIN)/pip install -q --no-deps --ignore-requires-python cicflowmeter==0.5.0
 	touch $@
