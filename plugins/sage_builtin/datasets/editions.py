@@ -24,7 +24,7 @@ class Edition:
     header: str
     parts: Mapping[str, tuple[int, int]]
     """Each complete file or set of files: its number of rows, and how many of them are normal."""
-    official_rows: int
+    official_rows: int | None
     files: Mapping[str, int] = field(default_factory=dict)
     """Official names and sizes in bytes. Where such a file is present, no other is read."""
     headless: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING, ClassVar, Literal
@@ -25,7 +26,7 @@ class Official(sb.Dataset):
 
     editions: ClassVar[Sequence[Edition]]
     """The first of these that is present is read."""
-    constraints: ClassVar[staticmethod]
+    constraints: ClassVar[staticmethod | None] = None
     """Gives what valid traffic is in this dataset, and what its sender controls."""
     kind: ClassVar[str]
     """The column of attack types."""
@@ -34,6 +35,10 @@ class Official(sb.Dataset):
     """The features that are not numbers."""
     spellings: ClassVar[Mapping[str, str]] = {}
     """Corrections to class names."""
+    harmless: ClassVar[Sequence[str]] = ()
+    """Patterns for the types, besides `normal`, that are no attacks."""
+    carried: ClassVar[Sequence[str]] = ()
+    """Dropped columns that the frame holds all the same, since they describe the flow."""
 
     target: Target = "many-class"
     """Tell attacks from normal traffic, or also the kinds of attack from each other."""
@@ -62,7 +67,7 @@ class Official(sb.Dataset):
         edition, chosen, passed = self._find(folder)
         dropped = self._dropped(edition)
         names = {c: edition.rename.get(c, c) for c in edition.columns}
-        used = [c for c in edition.columns if names[c] not in dropped]
+        used = [c for c in edition.columns if names[c] not in dropped or names[c] in self.carried]
         text = [c for c in used if names[c] in {self.kind, *self.categories}]
         numbers = [c for c in used if c not in text]
         sheet = sb.read_table(
@@ -77,10 +82,15 @@ class Official(sb.Dataset):
             notes.append(f"Not read, as copies, other editions or other tables: {listed}.")
         spellings = {"normal": "normal", **self.spellings}
         frame[self.kind] = tidy_classes(frame[self.kind], spellings, edition.unlabelled)
-        label = self.kind
+        label, kinds = self.kind, frame[self.kind]
+        merged = [k for k in kinds.cat.categories if any(fnmatchcase(k, p) for p in self.harmless)]
+        if merged:
+            plain = kinds.astype(object).mask(kinds.isin(merged), "normal")
+            frame[label := "class"] = plain.astype("category")
+            notes.append(f"These are no attacks, and count as normal: {', '.join(merged)}.")
         if self.target == "two-class":
-            frame[label := "class"] = two_classes(frame[self.kind], "normal")
-        counts = (len(frame), int((frame[self.kind] == "normal").sum()))
+            frame["class"], label = two_classes(frame[label], "normal"), "class"
+        counts = (len(frame), int((kinds == "normal").sum()))
         return sb.Table(
             frame,
             label,
@@ -88,12 +98,17 @@ class Official(sb.Dataset):
             drop=dropped,
             attack_type=self.kind,
             files=[file.name for file in chosen],
-            official_rows=edition.official_rows if len(frame) <= edition.official_rows else None,
+            official_rows=edition.official_rows
+            if len(frame) <= (edition.official_rows or 0)
+            else None,
             partition=next((name for name, part in edition.parts.items() if part == counts), None),
-            constraints=sb.fit_constraints(self.constraints(), frame, notes),
+            constraints=sb.fit_constraints(self.constraints(), frame, notes)
+            if self.constraints
+            else None,
             notes=notes,
             repairs=repairs,
             layouts=[edition.layout for edition in self.editions if edition.headless],
+            merged=["normal", *merged] if merged else (),
         )
 
     def _dropped(self, edition: Edition) -> dict[str, str]:
@@ -121,3 +136,9 @@ class Official(sb.Dataset):
             + (f"Run `{fetch}`, or get" if self.downloads else "Get")
             + f" {self.origin} and put it there, zipped or not. {survey.misfits()}".rstrip()
         )
+
+
+def on_github(repository: str, commit: str, hashes: Mapping[str, str]) -> list[sb.Download]:
+    """The files of one commit, from each one's path and SHA-256."""
+    home = f"https://raw.githubusercontent.com/{repository}/{commit}"
+    return [sb.Download(Path(path).name, f"{home}/{path}", sha) for path, sha in hashes.items()]
