@@ -39,6 +39,11 @@ def matches(values: pa.Array, pattern: str) -> np.ndarray:
     return found.to_numpy(zero_copy_only=False)
 
 
+def contains(values: pa.Array, text: str) -> np.ndarray:
+    """Several times as fast as `matches`, and as Arrow's own search for plain text."""
+    return pc.match_substring_regex(values, rf"\Q{text}\E").to_numpy(zero_copy_only=False)
+
+
 def _unusual(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """As `Cells.parsed`, for values that are not plain numbers."""
     text = pc.utf8_normalize(values, "NFKC")

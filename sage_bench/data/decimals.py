@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from sage_bench.data.cells import matches
 
 SPACES = " '\u00a0\u202f\u2019"
+MARKS = [mark.encode() for mark in SPACES + ","]
 BEFORE, AFTER = "^\\s*[-+(\u2212]?", r" ?%?[-)]?\s*$"
 EITHER = BEFORE + r"[1-9]\d{0,2}[.,]\d{3}" + AFTER
 """1.234 and 1,234 may each be about one or about a thousand."""
@@ -39,7 +40,7 @@ def with_points(
     """
     raw = values.buffers()[2].to_pybytes()
     points = mark == "," or (mark is None and separator == ";")
-    if not any(sign.encode() in raw for sign in SPACES + "," + "." * points):
+    if not (points and b"." in raw) and not any(sign in raw for sign in MARKS):
         return values, None
     if mark is None:
         commas = matches(values, ",")

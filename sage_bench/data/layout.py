@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal
 
 from pydantic import Field, field_validator
@@ -39,6 +40,7 @@ class Layout(Settings):
         return encoding
 
 
+@lru_cache(MAX_COLUMNS)  # every block of a file asks again
 def fold(name: str) -> str:
     """A name without what people vary: letter case, spaces, underscores, dots and hyphens."""
     return re.sub(r"[\s_.\-\ufeff]", "", unicodedata.normalize("NFKC", name).casefold()) or name
@@ -47,6 +49,8 @@ def fold(name: str) -> str:
 def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
     """For each wanted name that is present, its spelling there. An exact match comes first."""
     names, exact = list(wanted), dict.fromkeys(present)
+    if all(name in exact for name in names):
+        return {name: name for name in names}
     loose: dict[str, list[str]] = {}
     for name in exact.keys() - set(names):
         loose.setdefault(fold(name), []).append(name)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sage_bench.data.cells import matches
+from sage_bench.data.cells import contains, matches
 from sage_bench.data.dialect import Dialect, is_number
 from sage_bench.data.lines import MAX_LINE
 
@@ -32,7 +32,7 @@ def join_quoted(lines: pa.Array, dialect: Dialect, live: bool, last: bool) -> Re
     inside = f"{quote}(?:[^{quote}]|{quote}{quote})*"
     cell = f"(?:{inside}{quote})?(?:[^{quote}{separator}][^{separator}]*)?"
     left_open = f"^(?:{cell}{separator})*{inside}$"
-    marked = np.flatnonzero(matches(lines, quote))  # a far quicker test, which most lines fail
+    marked = np.flatnonzero(contains(lines, quote))  # a far quicker test, which most lines fail
     if not len(openings := marked[matches(lines.take(marked), left_open)]):
         return Records(lines, np.arange(len(lines)), [])
     closings = np.flatnonzero(~matches(pc.binary_join_element_wise(quote, lines, ""), left_open))

@@ -45,7 +45,9 @@ def repair(frame: pd.DataFrame, repairs: Mapping[str, Repair]) -> None:
         elif name in frame and not pd.api.types.is_numeric_dtype(frame[name]):
             frame[name] = repair_text(frame[name], how)
         elif name in frame and (how.absent_is_zero or how.flag):
-            frame[name] = repair_numbers(frame[name].to_numpy(), how.absent_is_zero, how.flag)
+            values = frame[name].to_numpy()
+            if how.flag or np.isnan(values).any():  # to replace a column is to copy it twice
+                frame[name] = repair_numbers(values, how.absent_is_zero, how.flag)
 
 
 def repair_numbers(values: np.ndarray, absent_is_zero: Any, flag: Any) -> np.ndarray:

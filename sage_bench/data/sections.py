@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,7 +15,7 @@ import pyarrow as pa
 
 from sage_bench.data import meters
 from sage_bench.data.blocks import Reading
-from sage_bench.data.cells import matches
+from sage_bench.data.cells import contains, matches
 from sage_bench.data.dialect import Dialect, is_number
 from sage_bench.data.layout import column_names, fold
 from sage_bench.data.lines import DAMAGED, damage
@@ -51,7 +52,7 @@ def sections(pieces: Iterable[str], dialect: Dialect, reading: Reading) -> Itera
         records = Records(lines, np.arange(len(lines)), [])
         if dialect.quote and dialect.quote in text:
             records = join_quoted(lines, sorter.dialect, reading.live, last=piece is None)
-        for section in sorter.sort(records, line):
+        for section in sorter.sort(records, line, damaged=DAMAGED in text):
             if len(section.lines) or first:
                 yield section
             first = False
@@ -70,22 +71,33 @@ class _Sorter:
         """The last line of a meter's summary."""
         self.spaced = False
         separator = re.escape(dialect.separator)
-        header = separator.join(rf' *"?{re.escape(c.strip())} *"?' for c in dialect.header)
-        repeats = [*map(re.escape, dialect.titles[:5]), header]
-        idle = [rf'(?:[{separator} \t\x1a]|"")*', "```", *(r for r in repeats if len(r) < 2000)]
+        cells = [rf' *"?{re.escape(cell.strip())} *"?' for cell in dialect.header]
+        idle = [rf'(?:[{separator} \t\x1a]|"")*', "```"]
+        idle += [title for title in map(re.escape, dialect.titles[:5]) if len(title) < 2000]
         if dialect.comment:
             idle.append(f"{dialect.comment}.*")
-        self.idle = "^\ufeff?(?:" + "|".join(idle) + ")\n$"
+
+        def idle_or(header: str) -> str:
+            return "^\ufeff?(?:" + "|".join(idle + [header] * (len(header) < 2000)) + ")\n$"
+
+        self.idle = idle_or(separator.join(cells))
         self.total = rf'^[{separator} "]*{TOTAL}:?[ "]*{separator}[-+.,%e\d\s"{separator}]*$'
-        longest = sorted(self.known, key=len)[-3:]
-        names = "|".join("[ _.-]*".join(map(re.escape, name[:60])) for name in longest)
         summaries = meters.summaries()
         self.summary = "|".join(rf"^({s.title}|{s.names})[,\s]*$" for s in summaries) or "$^"
-        marks = [DAMAGED, self.summary, names and rf"(?:^|{separator})\W*(?:{names})"]
         wide = len(dialect.names) - 1
-        marks += [rf"^{s.numbers},*\n" for s in summaries if s.names.count(",") != wide]
-        marks += [re.escape(dialect.log.restart)] if dialect.log else []
-        self.unusual = "|".join(filter(None, [self.idle, self.total, *marks]))
+        footers = [rf"{s.numbers},*\n" for s in summaries if s.names.count(",") != wide]
+        # Arrow compiles a pattern anew for each piece, so this has only the header's start.
+        maybe_idle = idle_or(separator.join(cells[:4]) + f"(?s:{separator}.*)?" * bool(cells[4:]))
+        self.no_row = f"^(?:{'|'.join([maybe_idle, self.total, self.summary, *footers])})"
+        longest = sorted(self.known, key=len)[-3:]
+        names = "|".join("[ _.-]*".join(map(re.escape, name[:60])) for name in longest)
+        self.a_name = rf"(?:^|{separator})\W*(?:{names})"
+        # A header ends in at least half of the known names, with no number among them.
+        last = min(max(len(self.known) // 2, 2), 12)
+        number, cell = r"\d+(?:\.\d*)?", f'(?:[^{separator}"]*|"[^"]*")'
+        self.ends_as_a_row = (
+            rf'{separator} *(?:{number}|"{number}")(?:{separator}{cell}){{0,{last - 1}}}\n$'
+        )
 
     def with_tabs(self, log: meters.Log, text: str) -> str:
         """In a log whose header has something else for a tab, so have its rows."""
@@ -95,11 +107,11 @@ class _Sorter:
         self.spaced |= len(log.fields(first)) == len(self.dialect.names) > first.count("\t") + 1
         return text.replace(log.for_a_tab, "\t") if self.spaced else text
 
-    def sort(self, records: Records, line: int) -> Iterator[Section]:
+    def sort(self, records: Records, line: int, damaged: bool) -> Iterator[Section]:
         texts, lines = records.texts, records.lines + line
         unclosed = "a quotation mark in line {:,} is never closed. Repair or delete that line."
         faults = {line + i: unclosed.format(line + i) for i in records.unclosed}
-        unusual = np.flatnonzero(matches(texts, self.unusual))
+        unusual = self._unusual(texts, damaged)
         rows, start = np.ones(len(texts), bool), 0
         rows[unusual] = ~matches(texts.take(unusual), self.idle)
         if log := self.dialect.log:
@@ -122,6 +134,22 @@ class _Sorter:
                 yield section(i + 1)
                 self.dialect, start = replace(self.dialect, names=names), i + 1
         yield section(len(texts))
+
+    def _unusual(self, texts: pa.Array, damaged: bool) -> np.ndarray:
+        """The lines that may be no rows.
+
+        A pattern that is tied to one end of a line stops after a few characters. One that is not
+        costs half as much as parsing, so it sees only the lines that the others leave in doubt.
+        """
+        found = matches(texts, self.no_row)
+        if damaged:
+            found |= contains(texts, DAMAGED)
+        if self.dialect.log:
+            found |= contains(texts, self.dialect.log.restart)
+        if self.known:
+            wordy = np.flatnonzero(~matches(texts, self.ends_as_a_row))
+            found[wordy] |= matches(texts.take(wordy), self.a_name)
+        return np.flatnonzero(found)
 
     def _lost(self, names: list[str]) -> list[str]:
         """The named columns that the present header has beyond the number of `names`."""
@@ -163,6 +191,5 @@ class _Sorter:
 def _split(text: str) -> pa.Array:
     """The lines, each with its line break, in one buffer."""
     data = text.encode()
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
-    offsets = np.concatenate([[0], ends]).astype(np.int32)
-    return pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(data))
+    offsets = np.fromiter(chain([0], map(len, io.BytesIO(data))), np.int32).cumsum(dtype=np.int32)
+    return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))

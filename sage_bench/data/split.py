@@ -79,7 +79,7 @@ def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = 
                 f"no {name} row is left."
             )
     space = Space.fit(table.frame, data.features, index["train"], scaling, table.unfold)
-    duplicates = _alike([similar, *(c.codes(table.frame[c.name]) for c in space.categories)])
+    duplicates = _encoded_alike(similar, table.frame, space)
     tested, learnt = duplicates[index["test"]], duplicates[(part >= 0) & (part < len(SHARES) - 1)]
     flows = kept if table.test is None and table.group is None else index["test"]
     return Split(
@@ -97,9 +97,12 @@ def split(data: Labelled, scaling: Scaling = "standard", max_rows: int | None = 
 def _traffic(data: Labelled, space: Space, duplicates: np.ndarray, flows: np.ndarray) -> Traffic:
     """Find the large blocks of duplicates among the rows `flows`. Each has one class and type."""
     frame, y, classes = data.table.frame, data.y[flows], len(data.classes)
+    totals = np.bincount(y, minlength=classes)
+    repeated = np.bincount(duplicates)[duplicates[flows]] >= FEWEST_COPIES
+    flows, y = flows[repeated], y[repeated]
     block = pd.factorize(duplicates[flows] * classes + y)[0]
     copies = np.bincount(block)[block]
-    large = (copies >= FEWEST_COPIES) & (copies > LARGE_BLOCK * np.bincount(y)[y])
+    large = (copies >= FEWEST_COPIES) & (copies > LARGE_BLOCK * totals[y])
     kinds = pd.factorize(frame[data.table.attack_type or data.table.label].iloc[flows[large]])[0]
     keys = block[large] * (kinds.max(initial=0) + 2) + kinds
     _, first, sizes = np.unique(keys, return_index=True, return_counts=True)
@@ -110,7 +113,7 @@ def _traffic(data: Labelled, space: Space, duplicates: np.ndarray, flows: np.nda
         in_block,
         _encoded(data, space, rows),
         sizes,
-        np.bincount(y[~large], minlength=classes),
+        totals - np.bincount(y[large], minlength=classes),
     )
 
 
@@ -141,6 +144,15 @@ def _duplicates(frame: pd.DataFrame, features: list[str]) -> np.ndarray:
             common = np.bincount(codes) >= len(codes) / 50
             columns.append(codes * common.take(codes))
     return _alike(columns)
+
+
+def _encoded_alike(similar: np.ndarray, frame: pd.DataFrame, space: Space) -> np.ndarray:
+    """`similar`, with the rows set apart whose rare categories this encoder does tell apart."""
+    alike = similar.copy()
+    if len(shared := np.flatnonzero(np.bincount(similar)[similar] > 1)):
+        codes = (c.codes(frame[c.name].iloc[shared]) for c in space.categories)
+        alike[shared] = len(similar) + _alike([similar[shared], *codes])
+    return alike
 
 
 def _alike(columns: list[np.ndarray]) -> np.ndarray:

@@ -140,3 +140,14 @@ def test_a_small_file_that_would_fill_the_memory_is_refused(kind, tmp_path):
     done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
     assert "memory" in done.stderr or "longer than the limit" in done.stderr
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+@pytest.mark.parametrize("numbers", [0, 1, 20, 40])
+def test_a_second_header_is_found_wherever_the_rows_have_their_numbers(quote, numbers):
+    row = {f"column_{i}": str(i) if i < numbers else f"word{i}" for i in range(40)}
+    lines = [[*row], *[[*row.values()]] * 30]
+    lines += [cells[::-1] for cells in lines]
+    text = "".join(",".join(quote + cell + quote for cell in cells) + "\n" for cells in lines)
+    frame = sb.read_table(io.BytesIO(text.encode())).frame
+    assert (len(frame), len(frame.drop_duplicates())) == (60, 1)
