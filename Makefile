@@ -24,7 +24,7 @@ lint: .venv/installed-dev
 # cicflowmeter asks for Python 3.12, and runs on 3.11.
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
-	$(BIN)/pip install -q -c constraints.txt nfstream requests scapy
+	$(BIN)/pip install -q -c constraints.txt requests scapy
 	$(BIN)/pip install -q --no-deps torchattacks==3.5.1
 	$(BIN)/pip install -q --no-deps --ignore-requires-python cicflowmeter==0.5.0
 	touch $@

@@ -16,6 +16,7 @@ from .data.files import list_folder as list_folder
 from .data.layout import Layout as Layout
 from .data.layout import find_column as find_column
 from .data.layout import match_names as match_names
+from .data.meters import Converter as Converter
 from .data.meters import Log as Log
 from .data.meters import SparseRecords as SparseRecords
 from .data.meters import Summary as Summary

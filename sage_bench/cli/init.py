@@ -12,7 +12,7 @@ from sage_bench.cli import terminal
 def init(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="CSV, TSV, Parquet, xlsx, ARFF, JSON or Zeek logs."),
+        typer.Argument(metavar="FILE...", help="Tables of flows, Zeek logs or packet captures."),
     ],
     label: Annotated[str, typer.Option(metavar="COLUMN", help="The column of classes.")],
     out: Annotated[Path, typer.Option(metavar="SUITE", help="The TOML file to write.")],

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from sage_bench.data import records, workbooks
+from sage_bench.data import meters, records, workbooks
 from sage_bench.data.blocks import Block, Reading
 from sage_bench.data.cells import TEXT
 from sage_bench.data.delimited import read_delimited
@@ -19,10 +19,7 @@ from sage_bench.data.layout import column_names, fold
 from sage_bench.data.lines import PIECE, pieces
 from sage_bench.errors import InputError
 
-CAPTURE = "a packet capture. Make flows of it first, with a meter such as Zeek or NFStream"
 NO_TABLES = {
-    rb"\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|M<\xb2\xa1|\xa1\xb2<M": f"a pcap file, {CAPTURE}",
-    rb"\n\r\r\n.{4}(M<\+\x1a|\x1a\+<M)": f"a pcapng file, {CAPTURE}",
     rb"\x0c\xa5[\x01\x02]\0": "nfcapd's own file. Print its flows with nfdump -o csv",
     rb"\xd0\xcf\x11\xe0": "an old or protected workbook. Save it as xlsx or CSV",
     rb".{257}ustar": "a tar archive. Unpack it first",
@@ -39,6 +36,9 @@ def read_blocks(file: File, reading: Reading) -> Generator[Block, None, None]:
         for magic, what in NO_TABLES.items():
             if re.match(magic, start, re.DOTALL):
                 raise InputError(f"it is {what}.")
+        if converter := meters.converter_of(start):
+            yield from _converted(stream, converter, reading)
+            return
         reading.live = not reading.strict and getattr(getattr(stream, "raw", None), "live", False)
         if start.startswith(b"PAR1"):
             yield from _parquet(_seekable(stream, file, reading), reading)
@@ -54,6 +54,20 @@ def read_blocks(file: File, reading: Reading) -> Generator[Block, None, None]:
         head = head.removeprefix("\ufeff")
         read = records.read_records if records.BEGINS.match(head) else read_delimited
         yield from read(head, text, reading)
+
+
+def _converted(stream: IO[bytes], converter: meters.Converter, reading: Reading) -> Iterator[Block]:
+    """The first block has no rows, so that whoever only wants the columns need not wait."""
+    names = reading.pick(list(converter.columns)) or list(converter.columns[:1])
+    empty = pa.table({name: pa.nulls(0, TEXT) for name in names})
+    yield Block(empty, empty, {})
+    rows, cut = converter.convert(stream, reading.skipped)
+    for batch in rows.to_batches(65_536) if rows is not None else ():
+        table = pa.table({name: _as_text(batch[name]) for name in names})
+        yield Block(table, table, {})
+    if cut and not reading.strict:
+        raise InputError("it ends in the middle of a record.")
+    reading.skipped["record at its end is cut short, and was left out"] += cut
 
 
 def _seekable(stream: Any, file: File, reading: Reading) -> IO[bytes]:

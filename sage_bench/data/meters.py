@@ -6,10 +6,15 @@ The group is apart from the methods', so that reading a file imports no torch.
 from __future__ import annotations
 
 import re
-from collections.abc import Container
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
+from typing import IO, TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -50,14 +55,31 @@ class Summary:
     numbers: str
 
 
+@dataclass(frozen=True)
+class Converter:
+    """Makes a table of a kind of file that holds none."""
+
+    begins: bytes
+    """A pattern for the first bytes of such a file."""
+    columns: tuple[str, ...]
+    convert: Callable[[IO[bytes], Counter[str]], tuple[pa.Table | None, bool]] = field(repr=False)
+    """Gives the rows, if any, and whether the file was cut short. It counts what it leaves out
+    under words that can follow a number."""
+
+
 @cache
-def quirks() -> list[Log | SparseRecords | Summary]:
+def quirks() -> list[Log | SparseRecords | Summary | Converter]:
     points = sorted(entry_points(group="sage_bench.meters"), key=lambda point: point.name)
     return [quirk for point in points for quirk in point.load()]
 
 
 def log_of(head: str) -> Log | None:
     return next((q for q in quirks() if isinstance(q, Log) and q.starts(head)), None)
+
+
+def converter_of(start: bytes) -> Converter | None:
+    converters = (q for q in quirks() if isinstance(q, Converter))
+    return next((q for q in converters if re.match(q.begins, start, re.DOTALL)), None)
 
 
 def unset_cell(keys: Container[str]) -> str:

@@ -140,7 +140,7 @@ def read_chunks(
 
 
 def read_head(source: Source, layout: Layout | None = None) -> pd.DataFrame:
-    """The first rows of one table as text, or only its columns if it has no row."""
+    """The first rows of one table as text, or only its columns if it has none or needs a meter."""
     for file in _files(source):
         with closing(read_blocks(file, Reading(layout or Layout()))) as blocks:
             for block in blocks:

@@ -75,13 +75,11 @@ def test_a_key_called_ts_does_not_make_a_file_zeeks():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"\xd4\xc3\xb2\xa1\x02\0\x04\0" + bytes(40), "a pcap file"),
-        (gzip.compress(b"\xa1\xb2\xc3\xd4\0\x02\0\x04" + bytes(40)), "a pcap file"),
-        (b"\n\r\r\n\x1c\0\0\0M<+\x1a" + bytes(16), "a pcapng file"),
+        (gzip.compress(b"\x0c\xa5\x02\0" + bytes(40)), "nfcapd's own file"),
         ("tree\nversion=v4\nnum_class=1\n", "a LightGBM model"),
         (pd.DataFrame(EXPECTED).to_string(index=False, col_space=9), "aligned with spaces"),
     ],
-    ids=["pcap", "gzip", "pcapng", "lightgbm", "aligned"],
+    ids=["gzip", "lightgbm", "aligned"],
 )
 def test_what_is_no_table_is_named(content, message):
     with pytest.raises(sb.InputError, match=message):

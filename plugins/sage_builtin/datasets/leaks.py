@@ -20,7 +20,7 @@ LABEL = "a second label"
 END = "(src|source|dst|dest|destination|orig|resp|sender|receiver|client|server|local|remote|s|d)"
 LAYER = "(((id|l4|ipv[46]|ip|tcp|udp|arp|eth|nat|post|pre|flow|conn|first|outer|inner) ?)*)"
 NAMES = {
-    ADDRESS: rf"{LAYER}{END}? ?(ip|ipv[46]|mac|addr|address)( addr| address)?"
+    ADDRESS: rf"{LAYER}{END}? ?(ip|ipv[46]|mac|oui|addr|address)( addr| address)?"
     rf"( int| num| [46]| {END})?|{LAYER}{END} ?(h|host|hostname)|host ?(name)?"
     r"|(ip|eth|wlan) (src|dst)|src|dst|source|destination|sa|da",
     PORT: rf"{LAYER}({END}|ds)? ?port( no| num| number| {END})?|{LAYER}{END} ?(p|pt|prt)",

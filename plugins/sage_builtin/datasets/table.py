@@ -5,23 +5,28 @@ from __future__ import annotations
 import glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
+from zoneinfo import available_timezones
 
 from pydantic import Field, model_validator
 
 import sage_bench as sb
 from sage_builtin.datasets.classes import find_benign, merge_benign, tidy_classes, two_classes
 from sage_builtin.datasets.constraints.meters import Given, constraints_for
+from sage_builtin.datasets.events import Events
 from sage_builtin.datasets.labels import join_labels, named_after, tidy_labels
 from sage_builtin.datasets.leaks import LABEL, find_leaks
 from sage_builtin.datasets.official import Target
 from sage_builtin.datasets.times import latest
+from sage_builtin.meters.captures import START
 
 if TYPE_CHECKING:
     import pandas as pd
 
+OTHER_FILES = ("test", "labels", "events")
+
 
 class OwnTable(sb.Dataset, sb.Layout):
-    """Your own rows: CSV, TSV, Parquet, xlsx, ARFF, JSON or Zeek logs, in one file or many."""
+    """Your own rows: CSV, TSV, Parquet, xlsx, ARFF, JSON, Zeek logs or packet captures."""
 
     path: Path | list[Path]
     """A file, a folder or a pattern such as "logs/conn.*.gz", or a list of them."""
@@ -52,6 +57,10 @@ class OwnTable(sb.Dataset, sb.Layout):
     """Other files that hold the `label` column, joined to the rows on `key`."""
     key: str | None = None
     """The column that identifies a row in both `path` and `labels`, such as Zeek's uid."""
+    events: Path | list[Path] | None = None
+    """For captures: make `label` from a table of `address`, `start`, `end` and `class`."""
+    time_zone: str | None = None
+    """The zone of the times in `events` that state none, such as "UTC" or "Europe/Stockholm"."""
     unlabelled: str | None = None
     """The class of rows that have no label. Without it, such a row is an error."""
     test: Path | list[Path] | None = None
@@ -59,7 +68,7 @@ class OwnTable(sb.Dataset, sb.Layout):
     time: str | None = None
     """Test on the latest rows by this column, in place of a random tenth."""
     time_format: str | None = None
-    """How `time` is written, such as "%d/%m/%Y %H:%M", where that is ambiguous."""
+    """How `time` or the times of `events` are written, such as "%d/%m/%Y %H:%M"."""
     test_share: float = Field(default=0.1, gt=0, lt=1)
     """The share of the rows that `time` sets aside."""
     group: str | None = None
@@ -72,8 +81,14 @@ class OwnTable(sb.Dataset, sb.Layout):
     def _agree(self) -> Self:
         if (self.labels is None) != (self.key is None):
             raise ValueError("`labels` and `key` go together.")
-        if self.labels and self.label_from:
-            raise ValueError("`labels` and `label_from` exclude each other.")
+        sources = [f"`{key}`" for key in ("labels", "label_from", "events") if getattr(self, key)]
+        if sources[1:]:
+            raise ValueError(f"{' and '.join(sources)} exclude each other.")
+        if self.time_zone and not self.events:
+            raise ValueError("`time_zone` is for the times of `events`.")
+        if self.time_zone and self.time_zone not in (zones := available_timezones()):
+            hint = sb.nearest_choice(self.time_zone, zones)
+            raise ValueError(f"there is no time zone {self.time_zone!r}. {hint}")
         if self.time and (self.test or self.group):
             raise ValueError("`time` chooses the test rows, so it excludes `test` and `group`.")
         for first, second in (("keep", "drop"), ("numbers", "categories")):
@@ -83,13 +98,13 @@ class OwnTable(sb.Dataset, sb.Layout):
 
     def files(self, folder: Path) -> list[Path]:
         self._spelt()
-        return [*self._paths("path"), *self._paths("test"), *self._paths("labels")]
+        return [path for setting in ("path", *OTHER_FILES) for path in self._paths(setting)]
 
     def load(self, folder: Path) -> sb.Table:
         return self._spelt()._load()
 
     def _paths(self, setting: str) -> list[Path]:
-        """The files that a setting names. Those of `path` exclude those of the other two."""
+        """The files that a setting names. Those of `path` exclude those of the others."""
         given, found = getattr(self, setting) or [], []
         for path in given if isinstance(given, list) else [given]:
             sb.refuse_url(path)
@@ -100,10 +115,12 @@ class OwnTable(sb.Dataset, sb.Layout):
                 hint = f" {sb.nearest_choice(path.name, beside)}" if beside else ""
                 raise sb.InputError(f"{setting}: there is no file {path}.{hint}")
             found += files
-        taken = [*self._paths("test"), *self._paths("labels")] if setting == "path" else []
+        taken = (
+            [p for other in OTHER_FILES for p in self._paths(other)] if setting == "path" else []
+        )
         paths = {p.resolve(): p for p in found if p.resolve() not in map(Path.resolve, taken)}
         if setting == "path" and not paths:
-            raise sb.InputError("path: it names no file besides those of `test` and `labels`.")
+            raise sb.InputError("path: it names no file besides those of the other settings.")
         return list(paths.values())
 
     def _spelt(self) -> Self:
@@ -114,14 +131,19 @@ class OwnTable(sb.Dataset, sb.Layout):
 
         def spell(name: str, setting: str) -> str:
             found = sb.match_names([name], joined if setting in ("label", "attack_type") else own)
-            if setting == "label" and self.label_from and found:
-                raise sb.InputError(f"label_from: {first.name} has a column {name!r} already.")
+            if setting == "label" and self._maker and found:
+                raise sb.InputError(f"{self._maker}: {first.name} has a column {name!r} already.")
             # Other files, or later rows of JSON, may have a column that these rows lack.
-            if found or setting in lists or (setting == "label" and self.label_from):
+            if found or setting in lists or (setting == "label" and self._maker):
                 return found.get(name, name)
             try:
                 return sb.find_column(name, joined, f"{setting} ({first.name})")
             except sb.InputError as error:
+                if setting == "label" and START in joined:
+                    raise sb.InputError(
+                        f'{first.name} has flows, but no classes. Set `label_from` to "file" or '
+                        '"folder", or `events` to a table of address, start, end and class.'
+                    ) from None
                 if setting != "label" or not (others or sb.list_files(first)[1:]):
                     raise
                 hint = (
@@ -135,6 +157,11 @@ class OwnTable(sb.Dataset, sb.Layout):
             update={s: spell(getattr(self, s), s) for s in single if getattr(self, s)}
             | {s: [spell(name, s) for name in getattr(self, s)] for s in lists}
         )
+
+    @property
+    def _maker(self) -> str | None:
+        """The setting that makes the label column, where no file holds it."""
+        return "label_from" if self.label_from else "events" if self.events else None
 
     @property
     def _layout(self) -> sb.Layout:
@@ -151,14 +178,20 @@ class OwnTable(sb.Dataset, sb.Layout):
             for setting in ("path", "test")
         )
         text += [
-            name for name in labels if not self.key and (name != self.label or not self.label_from)
+            name for name in labels if not self.key and (name != self.label or not self._maker)
         ]
+        events = None
+        if paths := self._paths("events"):  # before the captures, which take long
+            events = Events(paths, self._layout, self.time_format, self.time_zone)
         sheet = sb.read_table(
             learn + test, self, numbers=self.numbers, categories=text, partial=True
         )
         frame, notes, files = sheet.frame, sheet.notes, [name for name, _ in sheet.files]
         if self.label_from:
             frame[self.label] = named_after(learn + test, sheet, self.label_from)
+        if events:
+            notes += events.label(frame, self.label)
+            files += [name for name, _ in events.sheet.files]
         if self.key:
             other = sb.read_table(
                 self._paths("labels"), self._layout, categories=[self.key, *labels], others=False
