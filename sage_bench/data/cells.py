@@ -73,7 +73,10 @@ class Cells:
         whole = column.unify_dictionaries().combine_chunks()
         blank = pa.array([""])  # the last value, which stands for a null cell
         self.values = pc.utf8_trim_whitespace(pa.concat_arrays([whole.dictionary, blank]))
-        self.codes = whole.indices.fill_null(len(whole.dictionary)).to_numpy()
+        codes = whole.indices
+        self.codes = (
+            codes.fill_null(len(whole.dictionary)) if codes.null_count else codes
+        ).to_numpy()
 
     @cached_property
     def counts(self) -> np.ndarray:

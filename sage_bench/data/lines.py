@@ -11,7 +11,7 @@ from sage_bench.data.blocks import Reading
 from sage_bench.data.pipes import TORN
 from sage_bench.errors import InputError
 
-PIECE = 1 << 21
+PIECE = 1 << 22
 """Bytes read at a time."""
 HEAD = 1 << 18
 """The first piece is small, so that looking at a file's columns is quick."""

@@ -96,7 +96,8 @@ def read_table(
         reading, rows = Reading(layout or Layout(), allowance=allowance), 0
         for block in _blocks(file, reading, asked, others):
             with named(file.name):
-                allowance.spend(block.table.nbytes + 8 * len(block.table) * block.table.num_columns)
+                cells = len(block.table) * block.table.num_columns
+                allowance.spend(block.table.get_total_buffer_size() + 8 * cells)
             blocks.append(_like(blocks[0], block, file.name, whole.partial) if blocks else block)
             rows += len(block.table)
             whole.layouts += [found for found in block.layouts if found not in whole.layouts]
@@ -179,8 +180,9 @@ def _blocks(file: File, reading: Reading, asked: list[str], others: bool) -> Ite
 
 def _renamed(block: Block, spellings: dict[str, str]) -> Block:
     """`spellings` give the block's name for each of ours."""
-    ours = {theirs: name for name, theirs in spellings.items()}
-    table = block.table.rename_columns([ours.get(name, name) for name in block.table.column_names])
+    table = block.table
+    if ours := {theirs: name for name, theirs in spellings.items() if theirs != name}:
+        table = table.rename_columns([ours.get(name, name) for name in table.column_names])
     return block._replace(table=table, written=table)
 
 
