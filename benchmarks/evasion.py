@@ -16,7 +16,7 @@ from sage_bench.data.split import Split, split
 from sage_bench.data.table import Labelled, label
 from sage_bench.evaluation import selection, stages
 from sage_bench.threats.constraints.checker import faults
-from sage_bench.threats.constraints.compiled import constrained
+from sage_bench.threats.valid import constrained
 from sage_builtin.attacks import sage_attacks
 from sage_builtin.datasets import sage_datasets
 from sage_builtin.defenses import sage_defenses

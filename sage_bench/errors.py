@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -75,3 +76,12 @@ def explain(error: ValidationError, place: str, keys: Iterable[str] = ()) -> Inp
     if fault["type"] == "value_error" and isinstance(fault["input"], dict):
         return InputError(f"{place}: {key}: {reason}")
     return InputError(f"{place}: {key} = {repr(fault['input'])[:60]}: {reason}")
+
+
+@contextmanager
+def citing(place: str, kind: type[Exception] = InputError) -> Iterator[None]:
+    """Say which statement a fault is in."""
+    try:
+        yield
+    except InputError as error:
+        raise kind(f"{place}: {error}") from None

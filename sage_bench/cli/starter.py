@@ -21,7 +21,8 @@ from sage_bench.engine.suite import SHIPPED
 from sage_bench.plugins.entries import EntryReader
 from sage_bench.plugins.registry import Registry
 from sage_bench.settings import gather, substitute
-from sage_bench.threats.constraints.compiled import constrained
+from sage_bench.threats.sender.declaration import Sender
+from sage_bench.threats.valid import constrained
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = No
         heavy=[name for name in types["numbers"] if _is_heavy_tailed(table.frame[name])],
         drop=table.drop,
         types=types,
-        controlled=list(table.constraints.controlled) if table.constraints else [],
+        meter=table.constraints.meter.name if isinstance(table.constraints, Sender) else None,
+        evades=table.constraints is not None,
         clock=next((n for n, why in table.drop.items() if why.startswith(leaks.CLOCK)), None),
         address=next((n for n, why in table.drop.items() if why == leaks.ADDRESS), None),
     )

@@ -19,6 +19,7 @@ from sage_bench.errors import InputError
 
 if TYPE_CHECKING:
     from sage_bench.threats.constraints.declaration import Constraints
+    from sage_bench.threats.sender.declaration import Sender
 
 SHARES = {"train": 0.7, "validation": 0.1, "selection": 0.1, "test": 0.1}
 LARGE_BLOCK, FEWEST_COPIES = 0.01, 5
@@ -54,7 +55,7 @@ class Split:
     overlap: int
     """Test rows that are encoded as a row outside them is. Only a user's own split has any."""
     traffic: Traffic
-    constraints: Constraints | None = None
+    constraints: Constraints | Sender | None = None
     distinct: int = 0
     """How many test rows are left if those that are encoded alike count once."""
 

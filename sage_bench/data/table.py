@@ -17,6 +17,8 @@ from sage_bench.errors import InputError, nearest_choice
 if TYPE_CHECKING:
     from sage_bench.threats.constraints.compiled import CompiledConstraints
     from sage_bench.threats.constraints.declaration import Constraints
+    from sage_bench.threats.sender.compiled import CompiledSender
+    from sage_bench.threats.sender.declaration import Sender
 
 MAX_CLASSES = 1_000
 WILD = 1000
@@ -48,8 +50,8 @@ class Table:
     synthetic: bool = False
     notes: Sequence[str] = ()
     """What the reader of a report should know, such as cells that were read as missing."""
-    constraints: Constraints | None = None
-    """What valid traffic is and what its sender controls. The `evasion` track needs them."""
+    constraints: Constraints | Sender | None = None
+    """A sender and its meter, or stated constraints. The `evasion` track needs one of them."""
     repairs: Mapping[str, Repair] = field(default_factory=dict)
     """What `sb.repair` did to the columns of `frame`, so that a guard does it to raw rows too."""
     layouts: Sequence[Layout] = ()
@@ -70,7 +72,7 @@ class Labelled:
     classes: list[str]
     """The benign class comes first, the rest in order of name."""
     benign: int | None
-    constraints: CompiledConstraints | None = None
+    constraints: CompiledConstraints | CompiledSender | None = None
     """The table's, once `constrained` has checked them against its columns."""
 
     def describe(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from sage_bench.evaluation.system import System
 from sage_bench.models.bounds import Proof, certify
 from sage_bench.models.gradients.passes import plain_layers
 from sage_bench.results import CLEAN
-from sage_bench.threats.constraints.feasible import FeasibleSet
+from sage_bench.threats.raw import RawRegion
 from sage_bench.threats.regions import Box, Region
 from sage_bench.threats.threat import Threat
 
@@ -66,8 +66,8 @@ class Search:
         """The search's own, so that a detector that reseeds torch steers no attack."""
         _, error, self.clean_answer = system.judge(self.x[None], self.y)
         self.points = self.x.repeat(len(self.threats), 1, 1)
-        self.raw = [r.start.clone() for r in problem.exact if isinstance(r, FeasibleSet)]
-        """Under constraints, each level's points as controlled features in raw units."""
+        self.raw = [r.start.clone() for r in problem.exact if isinstance(r, RawRegion)]
+        """Under constraints, each level's points in its region's own numbers."""
         self.error = error.repeat(len(self.threats), 1)
         """The share of draws that answer the point wrongly. At 1 the row is broken."""
         self.answer = self.clean_answer.repeat(len(self.threats), 1)
@@ -221,7 +221,7 @@ class ActiveRows:
     def box(self) -> Box:
         """How far each cell may be set."""
         region = self.region
-        return region.box if isinstance(region, FeasibleSet) else region.outer_box()
+        return region.box if isinstance(region, RawRegion) else region.outer_box()
 
     @property
     def unbroken(self) -> Tensor:
@@ -249,7 +249,7 @@ class ActiveRows:
         return None
 
     def offer_raw(self, points: Tensor) -> None:
-        """Under constraints: as `offer`, for controlled features `(features, k, n)`."""
+        """Under constraints: as `offer`, for the region's own points `(numbers, k, n)`."""
         if (unbroken := self.unbroken).any():
             raw = self.region.repair(points)
             held = self.region.encode(self.region.values(raw))[:, unbroken]

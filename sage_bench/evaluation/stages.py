@@ -24,8 +24,7 @@ from sage_bench.models import detectors
 from sage_bench.models.raw import Decoded
 from sage_bench.models.training import Task
 from sage_bench.settings import Settings
-from sage_bench.threats.constraints.checker import shares
-from sage_bench.threats.constraints.compiled import constrained
+from sage_bench.threats import valid
 from sage_bench.threats.threat import Norm, Threat
 
 
@@ -57,7 +56,7 @@ def load(dataset: Dataset, folder: str) -> Labelled:
     table = dataset.load(Path(folder))
     if not isinstance(table, Table):
         raise MethodError(f"{type(dataset).__name__}.load must give an sb.Table.")
-    return constrained(label(table))
+    return valid.constrained(label(table))
 
 
 def describe_table(data: Labelled) -> dict[str, Any]:
@@ -67,11 +66,7 @@ def describe_table(data: Labelled) -> dict[str, Any]:
         if pd.api.types.is_numeric_dtype(column):
             column = column.astype(np.float64)
         content.update(pd.util.hash_pandas_object(column, index=False).to_numpy().tobytes())
-    described = data.describe() | {"digest": content.hexdigest()}
-    if (stated := data.table.constraints) and data.constraints:
-        described["constraints"] = stated.model_dump(mode="json")
-        described["relations"] = shares(stated, data.constraints, data.table.frame)
-    return described
+    return data.describe() | {"digest": content.hexdigest()} | valid.describe(data)
 
 
 def describe_split(split: Split) -> dict[str, Any]:

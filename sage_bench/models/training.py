@@ -22,6 +22,7 @@ from sage_bench.errors import MethodError
 from sage_bench.models.detectors import BATCH
 from sage_bench.models.stepping import Adam, Replayed, Step
 from sage_bench.threats.constraints.declaration import Constraints
+from sage_bench.threats.sender.declaration import Sender
 from sage_bench.threats.threat import Norm, Threat
 
 Net = TypeVar("Net", bound=nn.Module)
@@ -50,7 +51,7 @@ class Task:
     """The harmless classes of the files, where the benign class stands for several."""
     frame: pd.DataFrame | None = None
     """For a `raw` defense: the training and validation rows as they were read, by `source`."""
-    constraints: Constraints | None = None
+    constraints: Constraints | Sender | None = None
 
     def raw(self, rows: Rows) -> dict[str, np.ndarray]:
         """Some of the training or validation rows, as a `raw` defense's module takes them."""

@@ -147,7 +147,7 @@ def _constraints(scores: Scores) -> Iterator[Block]:
         own = [b if isinstance(b, str) else f"{b:g}" for b in control["budget"]]
         return own + ["any"] * (len(stated["levels"]) - len(own))
 
-    if stated := field(scores.dataset, "constraints"):
+    if "controlled" in (stated := field(scores.dataset, "constraints") or {}):
         yield Table(
             f"budgets {scores.dataset.name}",
             f"What the sender controls, on {scores.label}",

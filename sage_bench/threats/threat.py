@@ -10,13 +10,15 @@ import torch
 from torch import Tensor
 
 from sage_bench.errors import InputError, require
-from sage_bench.threats.constraints.feasible import FeasibleSet
+from sage_bench.threats.raw import RawRegion
 from sage_bench.threats.regions import Ball, Box, Region
+from sage_bench.threats.valid import decoded
 
 if TYPE_CHECKING:
     from sage_bench.data.rows import Rows
     from sage_bench.data.space import Space
     from sage_bench.threats.constraints.declaration import Constraints
+    from sage_bench.threats.sender.declaration import Sender
 
 Norm = Literal["linf", "l2"]
 
@@ -34,7 +36,7 @@ class Threat:
     """What the columns mean in raw units, where the rows come from a table."""
     train: Rows | None = None
     """The detector's training rows, for an attack that learns what real traffic looks like."""
-    constraints: Constraints | None = None
+    constraints: Constraints | Sender | None = None
     """What the dataset declares valid traffic to be, for an attack that keeps to it."""
     norm: Norm = "linf"
     """How `eps` is measured."""
@@ -71,14 +73,14 @@ class Threat:
 
     def at_level(self, name: str, x: Tensor) -> Threat:
         """The threat that the constraints state under this name, for rows like `x`."""
-        levels = self.constraints.levels if self.constraints else []
-        if not levels or not FeasibleSet.decoded(self, x[:1]):
-            raise InputError(f"the threat {name!r} needs `constraints` with a controlled feature.")
+        levels = list(self.constraints.levels) if self.constraints else []
+        if not self.valid(x[:1]):
+            raise InputError(f"the threat {name!r} needs `constraints` that move a feature.")
         require(name, levels, "the constraints have no level")
         threat = replace(self, level=levels.index(name))
         return threat.within(threat._feasible(x), levels.index(name))
 
-    def within(self, region: FeasibleSet, level: int) -> Threat:
+    def within(self, region: RawRegion, level: int) -> Threat:
         """The threat of one level of the constraints, as wide as `region` is."""
         reach = torch.stack([(edge - region.x).abs().amax(0) for edge in region.box]).amax(0)
         return replace(self, eps=reach.max().item(), mutable=reach > 0, norm="linf", level=level)
@@ -107,8 +109,15 @@ class Threat:
         """Allowed rows near `x_adv`."""
         return self.region(x).clamp(x_adv)
 
-    def _feasible(self, x: Tensor) -> FeasibleSet:
-        if (found := FeasibleSet.decoded(self, x.detach())) is None:
+    def valid(self, x: Tensor) -> RawRegion | None:
+        """The valid rows around `x` at this level, or else the last. None if no feature moves."""
+        if self.constraints is None or self.space is None:
+            return None
+        level = -1 if self.level is None else self.level
+        return decoded(self.constraints, self.space, x.detach(), level)
+
+    def _feasible(self, x: Tensor) -> RawRegion:
+        if (found := self.valid(x)) is None:
             raise InputError(
                 "an attack sets features, and no controlled column is one. `keep` some."
             )

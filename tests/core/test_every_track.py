@@ -116,7 +116,7 @@ def sage_models(): return {"wide": Wide}
 def sage_tracks(): return {"census": Census}
 '''
 SUITE = """
-datasets = [{{ use = "synthetic", max_rows = 1500 }}]
+datasets = [{{ use = "synthetic", max_rows = 1500, constraints.levels.slow.seconds = 1 }}]
 defenses = ["backdoored"]
 model = {{ use = "wide", factor = 3, epochs = 10 }}
 [tracks.census]

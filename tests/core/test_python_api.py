@@ -75,8 +75,9 @@ def test_a_defense_can_train_within_the_datasets_constraints(data):
             assert region.contains(moved).all() and region.outer_box().contains(moved).all()
             assert not region.contains(rows.x - 1).any()
             before, after = (task.space.decode(x.numpy()) for x in (rows.x, moved))
-            grown = after["src_bytes"] / before["src_bytes"]
-            assert 1.1 < grown.max() < 1.201 and grown.min() > 0.999
+            grown = (after["src_bytes"] - before["src_bytes"]).round()
+            assert 0.9 < (grown / (before["src_bytes"] / 5).clip(lower=500)).max() < 1.001
+            assert grown.min() >= 0
             assert np.allclose(
                 after["src_mean"], after["src_bytes"] / after["src_packets"], rtol=0.01, atol=0.5
             )

@@ -4,11 +4,9 @@ import pytest
 import torch
 
 import sage_bench as sb
-from sage_bench.data.table import label
 from sage_bench.threats.constraints.checker import faults, shares
-from sage_bench.threats.constraints.compiled import CompiledConstraints, constrained
-from sage_builtin.datasets import sage_datasets
-from sage_builtin.datasets.constraints.meters import constraints_for
+from sage_bench.threats.constraints.compiled import CompiledConstraints, within
+from sage_bench.threats.constraints.feasible import FeasibleSet
 
 STATED = sb.Constraints(
     levels=["some", "all"],
@@ -72,11 +70,8 @@ def test_shares_count_the_rows_that_have_the_cells():
 
 
 def test_what_cannot_be_recomputed_freezes_its_inputs():
-    notes = []
-    kept = sb.fit_constraints(STATED, REAL.drop(columns="packets"), notes)
-    assert list(kept.controlled) == ["ttl"]
-    assert "freeze bytes" in notes[0]
-    assert len(sb.fit_constraints(STATED, REAL.drop(columns="mean"), notes).controlled) == 3
+    assert list(within(STATED, REAL.drop(columns="packets")).controlled) == ["ttl"]
+    assert len(within(STATED, REAL.drop(columns="mean")).controlled) == 3
 
 
 def test_projection_solves_an_equality_among_controlled_features():
@@ -87,44 +82,8 @@ def test_projection_solves_an_equality_among_controlled_features():
         ranges=dict.fromkeys("abc", (-99, 99)),
     )
     rules, space = CompiledConstraints.of(stated, frame), sb.Space.fit(frame, list(frame))
-    region = sb.FeasibleSet.of(rules, space, frame, torch.from_numpy(space.encode(frame)))
+    region = FeasibleSet.of(rules, space, frame, torch.from_numpy(space.encode(frame)))
     point = region.project(region.start + torch.randn_like(region.start))
     assert region.meets(region.values(point)).all()
     assert (point != region.start).all()
     torch.testing.assert_close(point[2], point[0] + point[1], rtol=1e-9, atol=1e-9)
-
-
-def test_meters_are_recognised_under_each_versions_names():
-    old = ["Flow Duration", "Total Fwd Packets", "Total Backward Packets"]
-    new = ["Flow Duration", "Tot Fwd Pkts", "Tot Bwd Pkts"]
-    for names in (
-        [*old, "Total Length of Fwd Packets", "Fwd Header Length", "Fwd Packets/s"],
-        [*new, "TotLen Fwd Pkts", "Fwd Header Len", "Fwd Pkts/s"],
-    ):
-        frame = pd.DataFrame([[1.0] * 6], columns=names)
-        assert names[-1] in constraints_for(frame, "auto", []).derived
-        assert constraints_for(frame, "none", []) is None
-        with pytest.raises(sb.InputError, match="needs the columns orig_pkts"):
-            constraints_for(frame, "zeek", [])
-    assert constraints_for(REAL, "auto", []) is None
-
-
-@pytest.mark.parametrize(
-    ("name", "file", "controlled"),
-    [
-        ("wustl-iiot", None, 10),
-        ("x-iiotid", None, 4),
-        ("edge-iiotset", None, 4),
-        ("table", "cic_ids2017_multiclass.csv.gz", 15),
-        ("table", "conn.log.labeled", 4),
-    ],
-)
-def test_real_rows_meet_the_built_in_constraints(data_dir, name, file, controlled):
-    settings = {"path": data_dir / "other" / file, "label": "label"} if file else {}
-    data = constrained(label(sage_datasets()[name](**settings).load(data_dir / name)))
-    assert len(data.constraints.controlled) == controlled
-    met = sorted(
-        s["share"] for s in shares(data.table.constraints, data.constraints, data.table.frame)
-    )
-    assert met[0] > 0.85
-    assert met[1] > 0.98

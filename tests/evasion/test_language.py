@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import sage_bench as sb
 from sage_bench.threats.constraints.compiled import CompiledConstraints
-from sage_bench.threats.constraints.language import parse
-from sage_bench.threats.constraints.values import read, value
+from sage_bench.threats.formulas.language import parse
+from sage_bench.threats.formulas.values import read, value
 
 FRAME = pd.DataFrame(
     {
@@ -23,7 +23,7 @@ FRAME = pd.DataFrame(
 
 def holds(text):
     rules = CompiledConstraints.of(sb.Constraints(relations=[text]), FRAME)
-    rows = read(rules, FRAME)
+    rows = read(rules.leaves, FRAME)
     return value(rules.relations[text], rows, rows).expand(4).int().tolist()
 
 
@@ -129,7 +129,7 @@ def join(parts):
 @given(st.recursive(st.sampled_from(["a", "2", "0.5", "-a", "abs(a - 3)"]), join))
 def test_arithmetic_agrees_with_pandas(text):
     rows = {
-        "a": read(CompiledConstraints.of(sb.Constraints(ranges={"a": (0, 1)}), FRAME), FRAME)["a"]
+        "a": read(CompiledConstraints.of(sb.Constraints(ranges={"a": (0, 1)}), FRAME).leaves, FRAME)["a"]
     }
     ours = value(parse(text, condition=False), rows, rows)
     np.testing.assert_allclose(ours, FRAME[["a"]].eval(text, engine="python"))

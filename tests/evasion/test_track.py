@@ -11,7 +11,7 @@ import sage_bench as sb
 from sage_bench.data.split import split
 from sage_bench.data.table import label
 from sage_bench.evaluation.sample import Sample
-from sage_bench.threats.constraints.compiled import constrained
+from sage_bench.threats.valid import constrained
 from sage_builtin.defenses.gaussian_noise import Noise
 from sage_builtin.selectors.random_choice import Lottery
 from sage_builtin.tracks.evasion.problem import attempt, prepare
@@ -159,34 +159,38 @@ def test_unsw_nb15s_evasions_pass_a_check_written_apart(data_dir, tmp_path):
     assert (old["label"] == 1).all()
     assert (new["attack"] != "clean").sum() > 1000
 
-    grow = ["spkts", "sbytes", "dur", "sloss", "ackdat"]
-    moving = [*grow, "sinpkt", "sjit", "sttl", "swin", "stcpb"]
-    moving += ["smean", "rate", "sload", "dload", "tcprtt", "ct_state_ttl"]
-    frozen = old.columns.drop([*moving, "id", "label"])
+    moving = ["spkts", "sbytes", "dur", "sinpkt", "sjit", "sttl", "stcpb", "smean"]
+    moving += ["rate", "sload", "dload", "ct_state_ttl"]
+    counts = [name for name in old if name.startswith("ct_") and name not in moving]
+    frozen = old.columns.drop([*moving, *counts, "id", "label"])
     assert (new[frozen].round(9) == old[frozen].round(9)).all(axis=None)
     assert (new[old.select_dtypes(int).columns.drop(["id", "label"])] % 1 == 0).all(axis=None)
-    assert (new[grow] >= old[grow]).all(axis=None)
-    assert (new[moving] >= 0).all(axis=None)
-    assert (new[["sttl", "swin"]] <= 255).all(axis=None)
-    share = new["budget"].map({"small": 0.2, "large": 1, "unlimited": np.inf})
-    for name in ("sbytes", "dur", "ackdat", "sinpkt", "sjit"):
-        assert not ((new[name] - old[name]).abs() > share * old[name] * (1 + 1e-9)).any()
-    assert (new["spkts"] <= old["spkts"] + np.ceil(share * old["spkts"] - 1e-9)).all()
+    assert ((new[counts] <= old[counts]) & (new[counts] >= old[counts].clip(0, 1))).all(axis=None)
+    assert ((new.sttl == old.sttl) | new.sttl.between(30, 255)).all()
+    assert (new.added_packets == new.spkts - old.spkts).all()
+    assert (new.added_bytes == new.sbytes - old.sbytes).all()
+    assert (new.added_bytes >= new.added_packets * np.where(new.proto == "tcp", 40, 28)).all()
+    np.testing.assert_allclose(new.added_seconds, new.dur - old.dur, atol=1e-8)
+    assert (new.dur <= 60).all()
+    budgets = {"headers": (0, 0, 0, 0), "small": (2, 500, 0.1, 0.2), "large": (20, 5000, 10, 1)}
+    for level, (packets, size, seconds, share) in budgets.items():
+        own, real = new[new.budget == level], old[new.budget == level]
+        assert own.added_packets.between(0, packets).all()
+        assert own.added_bytes.between(0, np.maximum(size, share * real.sbytes)).all()
+        assert own.added_seconds.between(0, np.maximum(seconds, share * real.dur) + 1e-9).all()
 
     def relations(f):
         def per_second(name, count, tolerance):
             return np.isclose(f[name], (count / f.dur).where(f.dur > 0, 0), rtol=tolerance, atol=0)
 
         return {
-            "rtt": (f.tcprtt - f.synack - f.ackdat).abs() <= 1.5e-6,
             "mean": (f.smean - f.sbytes / f.spkts).abs() <= 0.5,
             "rate": per_second("rate", f.spkts + f.dpkts - 1, 1e-3),
             "sload": per_second("sload", 8 * (f.sbytes - f.sbytes // f.spkts), 1e-4),
             "dload": per_second("dload", 8 * (f.dbytes - f.dbytes // f.dpkts.clip(1)), 1e-4),
             "size": f.sbytes.between(24 * f.spkts, 1504 * f.spkts),
-            "loss": f.sloss <= f.spkts,
-            "handshake": f.tcprtt <= f.dur + 1e-6,
             "gaps": f.sinpkt * (f.spkts - 1) <= 1010 * f.dur,
+            "one gap has no jitter": (f.spkts != 2) | (f.sjit < 1e-3),
             "tcp only": (f.proto == "tcp") | (f.swin + f.stcpb + f.tcprtt + f.ackdat == 0),
             "ttl": (f.ct_state_ttl == 0) | f.sttl.isin([0, 62, 63, 254, 255]),
         }

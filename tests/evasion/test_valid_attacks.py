@@ -10,12 +10,12 @@ from sage_bench.data.split import split
 from sage_bench.data.table import label
 from sage_bench.evaluation.sample import Sample
 from sage_bench.evaluation.stages import ThreatSettings
-from sage_bench.threats.constraints.compiled import constrained
+from sage_bench.threats.valid import constrained
 from sage_builtin.attacks import denial
 from sage_builtin.attacks.cafa import CaFA
 from sage_builtin.attacks.capgd import CAPGD
-from sage_builtin.datasets.constraints.synthetic import constraints
 from sage_builtin.datasets.synthetic import Synthetic
+from sage_builtin.meters.generated import synthetic
 from sage_builtin.tracks import costs
 
 
@@ -122,19 +122,24 @@ def test_projection_puts_back_as_few_features_as_brute_force():
 
 
 def test_capgd_gives_valid_flows_within_epsilon(task):
-    rows, threat = task.validation, replace(task.threat(0.5), constraints=constraints())
+    rows, threat = (
+        task.validation,
+        replace(task.threat(0.5), constraints=sb.Sender(meter=synthetic())),
+    )
     x = CAPGD().perturb(task.baseline, rows.x, rows.y, threat)
     assert torch.equal(x, threat.project(x, rows.x))
     right = [(sb.predict(task.baseline, r) == rows.y).float().mean() for r in (rows.x, x)]
     assert right[1] < right[0] - 0.1
     old, new = task.space.decode(rows.x), task.space.decode(x)
-    frozen = ["proto", "dst_packets", "dst_bytes", "syn_ack", "dst_ttl", "host_flows"]
+    frozen = ["proto", "service", "syn_ack", "dst_ttl"]
     assert new[frozen].equals(old[frozen])
     assert (new.src_bytes >= old.src_bytes).all()
     assert (new.src_bytes.round() >= 40 * new.src_packets.round()).all()
     np.testing.assert_allclose(new.src_packets, new.src_packets.round(), atol=0.01)
     np.testing.assert_allclose(new.src_mean, new.src_bytes / new.src_packets, rtol=1e-3)
-    np.testing.assert_allclose(new.rtt, new.syn_ack + new.ack_data, atol=1e-5)
+    np.testing.assert_allclose(
+        new.rate, (new.src_packets + new.dst_packets) / new.duration, rtol=1e-3
+    )
 
 
 def test_capgd_without_constraints_is_autopgd_at_the_shrunk_epsilon(task):

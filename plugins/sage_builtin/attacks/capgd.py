@@ -13,7 +13,7 @@ RETREATS = 8
 
 
 class CAPGD(sb.Attack):
-    """AutoPGD that keeps to the dataset's constraints: controlled features, types and relations.
+    """AutoPGD that keeps to the dataset's constraints, or to what its meter makes of edits.
 
     Simonetto, Ghamizi and Cordy, "Constrained Adaptive Attack: Effective Adversarial Attack Against
     Deep Neural Networks for Tabular Data", NeurIPS 2024. Its budget is epsilon, for derived
@@ -28,87 +28,98 @@ class CAPGD(sb.Attack):
     """The share of epsilon that the search leaves free for repairs."""
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
-        eps = threat.eps * (1 - self.margin)
-        valid = Valid(detector, x, threat, threat.at(eps).box(x))
-        loss, box, penalty = sb.cross_entropy(y), valid.box, valid.penalty if valid.region else None
+        eps, region = threat.eps * (1 - self.margin), threat.valid(x)
+        shown = Valid(detector, region, threat) if region else Whole(detector, x, threat.at(eps))
+        step, penalty = (1.0, shown.penalty) if isinstance(shown, Valid) else (2 * eps, None)
+        loss, box = sb.cross_entropy(y), shown.box
         attempts = (
             sb.adaptive_ascend(
-                valid, start, loss, box, self.steps, 2 * eps, y=y, penalty=penalty, rewind=False
+                shown, start, loss, box, self.steps, step, y=y, penalty=penalty, rewind=False
             )
-            for start in (box.sample() if i else x for i in range(self.starts))
+            for start in (box.sample() if i else shown.start for i in range(self.starts))
         )
-        return valid.settle(reduce(sb.Best.merge, attempts).x)
+        return shown.settle(reduce(sb.Best.merge, attempts).x)
+
+
+class Whole(nn.Module):
+    """The detector, shown each point with its whole numbers rounded."""
+
+    def __init__(self, detector: nn.Module, x: Tensor, threat: sb.Threat):
+        super().__init__()
+        self.detector, self.start, self.shape = detector, x, Structure(threat, x.shape[1])
+        box = threat.box(x)
+        limits = self.shape.limits(x, *box)
+        self.box = sb.Box(*(box.clamp(self.shape.point(x, edge)) for edge in limits))
+
+    def forward(self, point: Tensor) -> Tensor:
+        return self.detector(self.rows(point))
+
+    def rows(self, point: Tensor) -> Tensor:
+        exact = self.shape.shift(self.start, point)
+        shift = (exact.detach().round() + (exact - exact.detach())).where(self.shape.whole, exact)
+        return self.shape.point(self.start, shift)
+
+    def settle(self, point: Tensor) -> Tensor:
+        return self.box.clamp(self.rows(point))
 
 
 class Valid(nn.Module):
-    """The detector, shown each point with its whole numbers rounded and its derived features."""
+    """The detector, shown the valid row of each point, which is given as shares of its ranges."""
 
-    def __init__(self, detector: nn.Module, x: Tensor, threat: sb.Threat, box: sb.Box):
+    def __init__(self, detector: nn.Module, region: sb.RawRegion, threat: sb.Threat):
         super().__init__()
-        self.detector, self.x, self.eps, self.outer = detector, x, threat.eps, threat.box(x)
-        self.shape, self.region = Structure(threat, x.shape[1]), sb.FeasibleSet.decoded(threat, x)
-        low, high = self.shape.limits(x, box.lo, box.hi)
-        if self.region:
-            self.controlled = [
-                self.region.space.columns.index(name) for name in self.region.rules.controlled
-            ]
-            least, most = torch.zeros_like(low), torch.zeros_like(high)
-            least[:, self.controlled] = (self.region.low - self.region.start).T.to(x)
-            most[:, self.controlled] = (self.region.high - self.region.start).T.to(x)
-            low, high = low.maximum(least), high.minimum(most)
-            low, high = self.narrowed(self.region, low), self.narrowed(self.region, high)
-        self.box = sb.Box(*(box.clamp(self.shape.point(x, edge)) for edge in (low, high)))
+        self.detector, self.region = detector, region
+        self.eps, self.outer = threat.eps, threat.box(region.x)
+        self.low, self.high = self.narrowed(region.low), self.narrowed(region.high)
+        self.start = (
+            ((region.start - self.low) / (self.high - self.low)).nan_to_num().T.to(region.x)
+        )
+        self.box = sb.Box(torch.zeros_like(self.start), torch.ones_like(self.start))
 
-    def narrowed(self, region: sb.FeasibleSet, edge: Tensor) -> Tensor:
-        """Pull each feature's edge in until it alone keeps the derived features within epsilon.
+    def narrowed(self, edge: Tensor) -> Tensor:
+        """Pull each number's edge in until it alone keeps every feature within epsilon.
 
         A penalty cannot do that where a derived feature jumps, or moves thousands of times faster.
         """
-        for feature in self.controlled:
-            rows = edge[:, feature].nonzero()[:, 0]
+        edge = edge.clone()
+        for number in range(len(edge)):
+            rows = (edge[number] != self.region.start[number]).nonzero()[:, 0]
             for retreat in range(1, RETREATS + 1):
-                some, shift = region.rows(rows.cpu()), edge.new_zeros(len(rows), edge.shape[1])
-                shift[:, feature] = edge[rows, feature]
-                given = some.encode(some.values(self.raw(some, shift)))
-                out = (self.outer.rows(rows).clamp(given) != given).any(1)
+                some = self.region.rows(rows)
+                point = some.start.clone()
+                point[number] = edge[number, rows]
+                given = some.encode(some.values(point))
+                out = ~self.outer.rows(rows).contains(given).cpu()
                 if not len(rows := rows[out]):
                     break
-                share = self.eps / (given - some.x)[out].abs().amax(1)
-                edge[rows, feature] *= share.clamp(max=1) * (1 - retreat / RETREATS)
-                edge = self.shape.round(edge)
+                share = (self.eps / (given - some.x).abs().amax(1)).cpu()[out].clamp(max=1)
+                share = share.double() * (1 - retreat / RETREATS)
+                edge[number, rows] = some.start[number, out].lerp(edge[number, rows], share)
         return edge
 
-    def forward(self, point: Tensor) -> Tensor:
-        return self.detector(self.rows(self.shift(point)))
+    def raw(self, shares: Tensor) -> Tensor:
+        return self.low.lerp(self.high, shares.T.cpu().double())
 
-    def shift(self, point: Tensor) -> Tensor:
-        exact = self.shape.shift(self.x, point)
-        return torch.where(
-            self.shape.whole, exact.detach().round() + (exact - exact.detach()), exact
-        )
+    def values(self, shares: Tensor) -> dict:
+        """Gradients pass straight through the projection."""
+        wanted = self.raw(shares)
+        return self.region.values(self.region.project(wanted.detach()) + (wanted - wanted.detach()))
 
-    def raw(self, region: sb.FeasibleSet, shift: Tensor) -> Tensor:
-        return region.start + shift[:, self.controlled].T.cpu()
+    def forward(self, shares: Tensor) -> Tensor:
+        return self.detector(self.region.encode(self.values(shares)))
 
-    def rows(self, shift: Tensor) -> Tensor:
-        if region := self.region:
-            return region.encode(region.values(self.raw(region, shift)))
-        return self.shape.point(self.x, shift)
-
-    def penalty(self, point: Tensor) -> Tensor:
-        """Broken relations, and derived features that have left the budget."""
-        assert self.region
-        values = self.region.values(self.raw(self.region, self.shift(point)))
-        return self.region.penalty(values).to(point) + self.excess(self.region.encode(values))
+    def penalty(self, shares: Tensor) -> Tensor:
+        """Broken relations, and features that have left the budget."""
+        values = self.values(shares)
+        return self.region.penalty(values).to(shares) + self.excess(self.region.encode(values))
 
     def excess(self, rows: Tensor) -> Tensor:
         return (rows - self.outer.clamp(rows).detach()).abs().sum(1) / max(self.eps, 1e-30)
 
-    def settle(self, point: Tensor) -> Tensor:
+    def settle(self, shares: Tensor) -> Tensor:
         """Valid rows: each is repaired, and while that fails, moved halfway back to its own."""
-        if not (region := self.region):
-            return self.box.clamp(self.rows(self.shift(point)))
-        result, wanted = self.x, self.raw(region, self.shift(point))
+        region, wanted = self.region, self.raw(shares)
+        result = region.x
         for retreat in reversed(range(RETREATS)):
             values = region.values(region.project(region.start.lerp(wanted, 0.5**retreat)))
             rows = region.encode(values)

@@ -12,6 +12,8 @@ import sage_bench as sb
 from sage_builtin.datasets.classes import two_classes
 from sage_builtin.datasets.official import Target, on_github
 from sage_builtin.datasets.sequences import measure
+from sage_builtin.meters.choice import Given, constraints_for
+from sage_builtin.meters.generated import sequences
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,6 +67,8 @@ class Doh(sb.Dataset):
     """Tell tunnels from normal traffic, or also the kinds of tunnel from each other."""
     drop: list[str] = Field(default=[])
     """Columns to leave out."""
+    constraints: Given = "auto"
+    """What a sender may do, as for `table`. By default it holds both ends of its tunnel."""
 
     def files(self, folder: Path) -> list[Path]:
         for home in (folder, folder.parent / "packets" / folder.name):
@@ -86,6 +90,7 @@ class Doh(sb.Dataset):
         flows = self._flows(folder)
         frame = measure(_packets(flows)).reset_index(drop=True)
         dropped = {sb.find_column(name, frame, "drop"): "the suite drops it" for name in self.drop}
+        own = sb.Sender(meter=sequences(list(frame)), ends="both")
         frame[label := "type"] = pd.Categorical([KINDS[flow.label] for flow in flows])
         if self.target == "two-class":
             frame[label := "class"] = two_classes(frame["type"], "normal")
@@ -99,6 +104,7 @@ class Doh(sb.Dataset):
             group=pd.factorize(connections)[0],
             files=FILES,
             notes=NOTES,
+            constraints=constraints_for(frame, self.constraints, [], own),
         )
 
     def _flows(self, folder: Path) -> list[Flow]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import sage_bench as sb
-from sage_builtin.datasets.constraints.edge_iiotset import constraints
 from sage_builtin.datasets.editions import Edition
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Official
 
@@ -70,7 +69,6 @@ class EdgeIiotset(Official):
         "(https://doi.org/10.21227/mbc1-1h68) or https://www.kaggle.com/datasets/"
         "mohamedamineferrag/edgeiiotset-cyber-security-dataset-of-iot-iiot"
     )
-    constraints = staticmethod(constraints)
     editions = (DNN, ML, CAPTURES)
     kind = "Attack_type"
     categories = (*ONE_HOT, *ADDRESSES, *CONTENT, "frame.time")

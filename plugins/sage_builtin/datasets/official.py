@@ -13,6 +13,7 @@ from pydantic import Field
 import sage_bench as sb
 from sage_builtin.datasets.classes import tidy_classes, two_classes
 from sage_builtin.datasets.editions import Edition, Survey
+from sage_builtin.meters.choice import Given, constraints_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,8 +27,10 @@ class Official(sb.Dataset):
 
     editions: ClassVar[Sequence[Edition]]
     """The first of these that is present is read."""
-    constraints: ClassVar[staticmethod | None] = None
-    """Gives what valid traffic is in this dataset, and what its sender controls."""
+    meter: ClassVar[staticmethod | None] = None
+    """Gives the table of the flow meter that wrote it."""
+    ends: ClassVar[Literal["source", "both"]] = "source"
+    """Which ends of its flows the attacker holds."""
     kind: ClassVar[str]
     """The column of attack types."""
     drops: ClassVar[Mapping[str, str]]
@@ -46,6 +49,8 @@ class Official(sb.Dataset):
     """Columns to use as features although they are dropped by default. Scores will be inflated."""
     drop: list[str] = Field(default=[])
     """More columns to leave out."""
+    constraints: Given = "auto"
+    """What a sender may do, as for `table`. By default, edits as the dataset's meter sees them."""
 
     def notes(self, frame: pd.DataFrame) -> list[str]:
         """What the report should say of these rows, before the `repairs`."""
@@ -91,6 +96,7 @@ class Official(sb.Dataset):
         if self.target == "two-class":
             frame["class"], label = two_classes(frame[label], "normal"), "class"
         counts = (len(frame), int((kinds == "normal").sum()))
+        own = sb.Sender(meter=self.meter(), ends=self.ends) if self.meter else None
         return sb.Table(
             frame,
             label,
@@ -102,9 +108,7 @@ class Official(sb.Dataset):
             if len(frame) <= (edition.official_rows or 0)
             else None,
             partition=next((name for name, part in edition.parts.items() if part == counts), None),
-            constraints=sb.fit_constraints(self.constraints(), frame, notes)
-            if self.constraints
-            else None,
+            constraints=constraints_for(frame, self.constraints, notes, own),
             notes=notes,
             repairs=repairs,
             layouts=[edition.layout for edition in self.editions if edition.headless],

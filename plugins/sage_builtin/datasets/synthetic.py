@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from pydantic import Field, NonNegativeInt
 
 import sage_bench as sb
-from sage_builtin.datasets.constraints.synthetic import constraints
 from sage_builtin.datasets.official import Target
+from sage_builtin.meters.choice import Given, constraints_for
+from sage_builtin.meters.generated import synthetic
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +37,8 @@ class Synthetic(sb.Dataset):
     """Tell attacks from normal flows, or also the four kinds of attack from each other."""
     seed: NonNegativeInt = 0
     """Picks the rows. The suite's seeds only split them."""
+    constraints: Given = "auto"
+    """What a sender may do, as for `table`."""
 
     def files(self, folder: Path) -> list[Path]:
         return []
@@ -50,7 +53,7 @@ class Synthetic(sb.Dataset):
             benign="normal",
             attack_type="kind",
             synthetic=True,
-            constraints=constraints(),
+            constraints=constraints_for(frame, self.constraints, [], sb.Sender(meter=synthetic())),
         )
 
 

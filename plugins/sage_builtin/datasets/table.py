@@ -11,13 +11,13 @@ from pydantic import Field, model_validator
 
 import sage_bench as sb
 from sage_builtin.datasets.classes import find_benign, merge_benign, tidy_classes, two_classes
-from sage_builtin.datasets.constraints.meters import Given, constraints_for
 from sage_builtin.datasets.events import Events
 from sage_builtin.datasets.labels import join_labels, named_after, tidy_labels
 from sage_builtin.datasets.leaks import LABEL, find_leaks
 from sage_builtin.datasets.official import Target
 from sage_builtin.datasets.times import latest
 from sage_builtin.meters.captures import START
+from sage_builtin.meters.choice import Given, constraints_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,8 +74,8 @@ class OwnTable(sb.Dataset, sb.Layout):
     group: str | None = None
     """Rows with the same value in this column, such as a host, stay on one side of every split."""
     constraints: Given = "auto"
-    """What a sender controls and what valid traffic is: a table that states it, or "zeek",
-    "cicflowmeter" or "none". By default a ready-made set, if the columns are its meter's."""
+    """What a sender may do: a flow meter's name, a table of `columns`, stated constraints, or
+    "none". By default the meter whose columns the file has."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from sage_builtin.datasets.editions import Edition
 from sage_builtin.datasets.official import ADDRESS, LABEL, PORT, Official, Target, on_github
+from sage_builtin.meters import zeek
 
 FLOWS = Edition(
     "flows",
@@ -33,6 +34,7 @@ class TonIot(Official):
         "0d4b856047ade02ddec9bc4d94145d337de7f106",
         {"TON_IoT.zip": "45ced817f21ff744bb80655f9a8102e01509e8afd916fd6ce04229e057200c15"},
     )
+    meter = staticmethod(zeek.ton_iot)
     editions = (FLOWS,)
     kind = "type"
     categories = (

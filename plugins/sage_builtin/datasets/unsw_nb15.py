@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, ClassVar
 
 import sage_bench as sb
-from sage_builtin.datasets.constraints.unsw_nb15 import constraints
 from sage_builtin.datasets.editions import Edition
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Official, Target
+from sage_builtin.meters import argus
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,7 +81,7 @@ class UnswNb15(Official):
             "734fe6642edf758f7c94d7d9149426b49d202fe8e7bf0bef47392489c3c0a559",
         ),
     )
-    constraints = staticmethod(constraints)
+    meter = staticmethod(argus.unsw_nb15)
     editions = (PARTITIONS, RAW)
     kind = "attack_cat"
     categories = ("proto", "service", "state", "srcip", "dstip")

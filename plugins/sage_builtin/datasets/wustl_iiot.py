@@ -3,9 +3,9 @@
 from typing import ClassVar
 
 import sage_bench as sb
-from sage_builtin.datasets.constraints.wustl_iiot import constraints
 from sage_builtin.datasets.editions import Edition
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Official
+from sage_builtin.meters import argus
 
 FLOWS = Edition(
     "flows",
@@ -33,7 +33,7 @@ class WustlIiot(Official):
             "d80ef62029ff8a494061668c3b47f69ddce1fdd7784dae7ca9bd3f3c58d0763b",
         ),
     )
-    constraints = staticmethod(constraints)
+    meter = staticmethod(argus.wustl_iiot)
     editions = (FLOWS,)
     kind = "Traffic"
     categories = ("Proto", "StartTime", "LastTime", "SrcAddr", "DstAddr")

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from sage_builtin.datasets.constraints.x_iiotid import constraints
 from sage_builtin.datasets.editions import Edition
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Official
 
@@ -37,7 +36,6 @@ class XIiotid(Official):
         '"X-IIoTID dataset.csv" from IEEE DataPort (https://doi.org/10.21227/mpb6-py55) or '
         "https://www.kaggle.com/datasets/munaalhawawreh/xiiotid-iiot-intrusion-dataset"
     )
-    constraints = staticmethod(constraints)
     editions = (FLOWS,)
     kind = "class2"
     categories = ("Protocol", "Service", "Date", "Scr_IP", "Des_IP", "class1", "class3")

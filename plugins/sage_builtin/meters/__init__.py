@@ -1,1 +1,4 @@
-"""How flow meters write their files. Guards load these, so they import no torch."""
+"""Flow meters: what their columns measure, and how they write their files.
+
+Guards load the quirks of files from here, so nothing imports torch before it is called.
+"""

@@ -5,7 +5,7 @@ from sage_bench.data.split import split
 from sage_bench.data.table import Labelled, Table, label
 from sage_bench.engine.checks.trial import Trial, expect
 from sage_bench.engine.job import isolated
-from sage_bench.threats.constraints.compiled import constrained
+from sage_bench.threats.valid import constrained
 
 
 def _load(trial: Trial) -> Labelled:

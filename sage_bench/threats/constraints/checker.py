@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from sage_bench.data.layout import find_column
-from sage_bench.threats.constraints.compiled import CompiledConstraints
+from sage_bench.threats.constraints.compiled import CompiledConstraints, formula, limits
 from sage_bench.threats.constraints.declaration import Constraints
-from sage_bench.threats.constraints.values import formula, limits, read, value
+from sage_bench.threats.formulas.values import read, value
 
 
 def faults(
     rules: CompiledConstraints, real: pd.DataFrame, rows: pd.DataFrame, level: int
 ) -> pd.DataFrame:
     """For each of `rows`, made from the same row of `real`, which rules it breaks at `level`."""
-    old, new = read(rules, real), read(rules, rows)
+    old, new = read(rules.leaves, real), read(rules.leaves, rows)
     real, rows = real.reset_index(drop=True), rows.reset_index(drop=True)
     kept = (rows[real.columns] == real) | (rows[real.columns].isna() & real.isna())
     same = {name: torch.tensor(kept[name].to_numpy(bool, na_value=False)) for name in real}
@@ -45,7 +45,7 @@ def shares(
     stated: Constraints, rules: CompiledConstraints, frame: pd.DataFrame
 ) -> list[dict[str, Any]]:
     """How many of the real rows meet each formula and relation, of those that have its cells."""
-    real, met = read(rules, frame), {}
+    real, met = read(rules.leaves, frame), {}
     for given, text in stated.derived.items():
         name = find_column(given, rules.derived)
         close = _close(real[name], formula(rules, name, real, real), stated.tolerance, 2e-6)

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from sage_bench.data.layout import find_column
 from sage_bench.data.space import floats
-from sage_bench.data.table import Labelled
-from sage_bench.errors import InputError, nearest_choice
-from sage_bench.threats.constraints.declaration import Constraints, Control, citing
-from sage_bench.threats.constraints.language import Node, parse
+from sage_bench.errors import InputError, citing, nearest_choice
+from sage_bench.threats.constraints.declaration import Constraints, Control
+from sage_bench.threats.formulas.language import Node, parse
+from sage_bench.threats.formulas.values import Values, nearest, value
 
 
 class ControlledFeature(NamedTuple):
@@ -93,19 +95,29 @@ class CompiledConstraints:
         ]
 
 
-def constrained(data: Labelled) -> Labelled:
-    """A labelled table with its constraints compiled."""
-    if (stated := data.table.constraints) is None:
-        return data
-    with citing("constraints"):
-        return replace(data, constraints=CompiledConstraints.of(stated, data.table.frame))
+def formula(rules: CompiledConstraints, name: str, new: Values, old: Values) -> Tensor:
+    """A derived feature by its formula alone."""
+    result = value(rules.derived[name], new, old)
+    return nearest(result) if name in rules.whole else result
 
 
-def fit_constraints(stated: Constraints, frame: pd.DataFrame, notes: list[str]) -> Constraints:
-    """Ready-made constraints, less the statements about columns that `frame` lacks.
+def limits(rules: CompiledConstraints, name: str, old: Values, level: int) -> tuple[Tensor, Tensor]:
+    """The least and most that budgets and ranges allow a controlled feature. Levels nest."""
+    feature, own = rules.controlled[name], old[name]
+    reach = torch.zeros_like(own)
+    for budget in [*feature.reaches, None][: level + 1]:
+        reach = reach + torch.inf if budget is None else reach.fmax(value(budget, old, old))
+    if feature.when is not None:
+        reach = torch.where(value(feature.when, old, old), reach, 0)
+    least, most = rules.ranges.get(name, (-np.inf, np.inf))
+    low, high = (own - reach).clamp(min=least), (own + reach).clamp(max=most)
+    return own if feature.grow else low.minimum(own), high.maximum(own)
 
-    Where a derived feature is there but cannot be recomputed, what it depends on is frozen, and
-    that is added to `notes`.
+
+def within(stated: Constraints, frame: pd.DataFrame) -> Constraints:
+    """The constraints, less the statements about columns that `frame` lacks.
+
+    Where a derived feature is there but cannot be recomputed, what it depends on is frozen.
     """
     columns = _Columns(frame)
 
@@ -123,11 +135,6 @@ def fit_constraints(stated: Constraints, frame: pd.DataFrame, notes: list[str]) 
             frozen.add(name)
             stuck += parse(stated.derived.get(name, "0"), False).columns(into_old=False)
     controlled = {n: c for n, c in stated.controlled.items() if fits(columns.feature, n, c)}
-    if held := [name for name in controlled if name in frozen]:
-        notes.append(
-            f"The constraints freeze {', '.join(held)}: features that follow from them cannot be "
-            "recomputed without columns that are missing. Evasion will look harder than it is."
-        )
     return stated.model_copy(
         update={
             "controlled": {n: c for n, c in controlled.items() if n not in frozen},
@@ -142,12 +149,12 @@ def fit_constraints(stated: Constraints, frame: pd.DataFrame, notes: list[str]) 
 def check_constraints(stated: Constraints, frame: pd.DataFrame) -> None:
     """Raise `InputError` unless each column and category that `stated` names is in `frame`."""
     with citing("constraints"):
-        for name, value in (
+        for name, word in (
             n.args for n in CompiledConstraints.of(stated, frame).leaves if n.op == "is"
         ):
-            if value not in (known := [*map(str, frame[name].dropna().unique())]):
-                hint = nearest_choice(value, known)
-                raise InputError(f"no row has {value!r} in {name!r}. {hint}")
+            if word not in (known := [*map(str, frame[name].dropna().unique())]):
+                hint = nearest_choice(word, known)
+                raise InputError(f"no row has {word!r} in {name!r}. {hint}")
 
 
 class _Columns:

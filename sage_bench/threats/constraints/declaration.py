@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from sage_bench.errors import InputError
+from sage_bench.errors import citing
 from sage_bench.settings import Settings
-from sage_bench.threats.constraints.language import NUMBER, Node, parse
+from sage_bench.threats.formulas.language import NUMBER, Node, parse
 
 MAX_STATEMENTS = 1_000
 
@@ -88,12 +87,3 @@ class Constraints(Settings):
             with citing(f"relation {relation[:80]!r}", ValueError):
                 parse(relation, condition=True)
         return self
-
-
-@contextmanager
-def citing(place: str, kind: type[Exception] = InputError) -> Iterator[None]:
-    """Say which statement a fault is in."""
-    try:
-        yield
-    except InputError as error:
-        raise kind(f"{place}: {error}") from None

@@ -6,21 +6,20 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from sage_bench.data.space import LARGEST, Space
-from sage_bench.threats.constraints.compiled import CompiledConstraints, fit_constraints
-from sage_bench.threats.constraints.language import Node
-from sage_bench.threats.constraints.values import Values, formula, limits, passing, read, value
+from sage_bench.data.space import Space
+from sage_bench.threats.constraints.checker import faults
+from sage_bench.threats.constraints.compiled import CompiledConstraints, formula, limits
+from sage_bench.threats.formulas.intervals import Interval, interval
+from sage_bench.threats.formulas.language import Node
+from sage_bench.threats.formulas.values import Values, passing, read, value
+from sage_bench.threats.raw import RawRegion
 from sage_bench.threats.regions import Box
-
-if TYPE_CHECKING:
-    from sage_bench.threats.threat import Threat
 
 
 class Bound(NamedTuple):
@@ -34,26 +33,17 @@ class Bound(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FeasibleSet:
-    """Its own points are the controlled features in raw units, `(features, ..., n)`.
-
-    They are on the CPU, in float64. A missing cell is 0 in a point, and stays missing. The methods
-    of a `Region` take and give encoded rows.
-    """
+class FeasibleSet(RawRegion):
+    """Its points are the controlled features. A missing cell is 0 there, and stays missing."""
 
     rules: CompiledConstraints
-    space: Space
+    level: int
     bounds: list[Bound]
-    x: Tensor
-    """The real rows, encoded."""
     old: Values
     before: Values
     """What each derived feature's formula gives on the real rows."""
     held: Tensor
     """Which of the live relations each real row meets, and so has to keep."""
-    start: Tensor
-    low: Tensor
-    high: Tensor
 
     @classmethod
     def of(
@@ -65,11 +55,11 @@ class FeasibleSet:
         level: int = -1,
     ) -> FeasibleSet:
         """The set of the raw rows `frame` at one of the levels; by default the last."""
-        old, edges = read(rules, frame), []
+        old, edges, level = read(rules.leaves, frame), [], level % len(rules.levels)
         trained = {number.name: (number.low, number.high) for number in space.numbers}
         for name in rules.controlled:
             own = old[name].nan_to_num()
-            low, high = limits(rules, name, old, level % len(rules.levels))
+            low, high = limits(rules, name, old, level)
             least, most = rules.ranges.get(name) or trained.get(name) or (own.min(), own.max())
             low, high = low.clamp(min=least), high.clamp(max=most)
             if name in rules.whole:
@@ -80,22 +70,16 @@ class FeasibleSet:
         held = torch.ones(len(rules.live), len(x), dtype=torch.bool)
         for i, relation in enumerate(rules.live):
             held[i] = value(relation, old, old)
-        return cls(rules, space, [*_bounds(rules)], x, old, before, held, *torch.stack(edges, 1))
+        start, low, high = torch.stack(edges, 1)
+        return cls(space, x, start, low, high, rules, level, [*_bounds(rules)], old, before, held)
 
-    @classmethod
-    def decoded(cls, threat: Threat, x: Tensor) -> FeasibleSet | None:
-        """The set of rows that are known only encoded; None if the sender controls nothing."""
-        if threat.constraints is None or (space := threat.space) is None:
-            return None
-        cells, level = x.cpu().numpy(), -1 if threat.level is None else threat.level
-        frame = space.decode(cells)
-        for i, number in enumerate(space.numbers):  # undo float32's rounding where that matters
-            zero = cells[:, i] == number.encode(np.zeros(1)).astype(cells.dtype)
-            column = frame[number.name].mask(zero & frame[number.name].notna(), 0)
-            frame[number.name] = column.round() if number.integer else column
-        rules = CompiledConstraints.of(fit_constraints(threat.constraints, frame, []), frame)
-        rules = replace(rules, whole=rules.whole & {n.name for n in space.numbers if n.integer})
-        return cls.of(rules, space, frame, x, level) if rules.controlled else None
+    @property
+    def moving(self) -> list[str]:
+        return [*self.rules.controlled, *self.rules.derived]
+
+    @property
+    def traits(self) -> Tensor:
+        return self.start
 
     def rows(self, index: Any) -> FeasibleSet:
         index = index.cpu() if isinstance(index, Tensor) else index
@@ -103,25 +87,20 @@ class FeasibleSet:
         cut = {key: getattr(self, key)[:, index] for key in ("held", "start", "low", "high")}
         return replace(self, x=self.x[index], old=old, before=before, **cut)
 
-    def sample(self) -> Tensor:
-        point = self.low.lerp(self.high, torch.rand_like(self.low))
-        return self.encode(self.values(self.repair(point)))
-
-    def clamp(self, x: Tensor) -> Tensor:
-        return self.encode(self.values(self.repair(self.locate(x))))
-
-    def step(self, x: Tensor, gradient: Tensor, size: float | Tensor) -> Tensor:
-        return self.clamp(x + size * gradient.sign())
-
-    def contains(self, x: Tensor) -> Tensor:
-        return torch.isclose(self.clamp(x), x, rtol=1e-4, atol=1e-5).all(-1)
-
     def outer_box(self) -> Box:
-        """A derived feature may be anything."""
-        derived = [number.name in self.rules.derived for number in self.space.numbers]
-        lo, hi = (edge.clone() for edge in self.box)
-        lo[:, : len(derived)][:, derived], hi[:, : len(derived)][:, derived] = -LARGEST, LARGEST
-        return Box(lo, hi)
+        """The relations are ignored, which only widens it."""
+        ranges: dict = {key: Interval.around(cells, cells) for key, cells in self._numbers()}
+        ranges |= dict(zip(self.rules.controlled, map(Interval, self.low, self.high), strict=True))
+        for name, node in self.rules.derived.items():
+            low, high = interval(node, ranges, self.old)
+            if name in self.rules.whole:
+                low, high = low.floor(), high.ceil()
+            ranges[name] = Interval(low.fmin(self.old[name]), high.fmax(self.old[name]))
+        gaps = {name: 0 * self.old[name] for name in self.moving}
+        return self._between({n: [e + gap for e in ranges[n]] for n, gap in gaps.items()})
+
+    def _numbers(self) -> Iterator[tuple[Any, Tensor]]:
+        return ((key, cells) for key, cells in self.old.items() if cells.is_floating_point())
 
     @cached_property
     def box(self) -> Box:
@@ -130,22 +109,11 @@ class FeasibleSet:
         return Box(lo.minimum(self.x), hi.maximum(self.x))
 
     def locate(self, x: Tensor) -> Tensor:
-        """The points of encoded rows `(..., n, d)`. A cell that is unchanged stays exact."""
-        x, real = x.detach().cpu(), self.x.cpu()
-        point = [start.expand(x.shape[:-1]) for start in self.start]
-        for i, name in enumerate(self.rules.controlled):
-            if name in self.space.columns[: len(self.space.numbers)]:
-                column = self.space.columns.index(name)
-                with np.errstate(over="ignore"):
-                    raw = self.space.numbers[column].decode(x[..., column].numpy())
-                point[i] = point[i].where(x[..., column] == real[:, column], torch.from_numpy(raw))
-        return torch.stack(point)
+        wanted = self._decode(x, dict(zip(self.rules.controlled, self.start, strict=True)))
+        return torch.stack(list(wanted.values()))
 
-    def repair(self, point: Tensor) -> Tensor:
-        """A valid point near each: its projection, or where that fails, the real row."""
-        point = self.project(point)
-        start = self.start.view(len(point), *[1] * (point.ndim - 2), -1)
-        return torch.where(self.meets(self.values(point)), point, start)
+    def towards(self, traits: Tensor) -> Tensor:
+        return traits
 
     def values(self, point: Tensor) -> Values:
         """The whole raw rows. A derived feature is recomputed once its formula's value changes."""
@@ -205,21 +173,6 @@ class FeasibleSet:
                 gap = self._gap(bound, cells)[0]
         return torch.stack(cells)
 
-    def encode(self, new: Values) -> Tensor:
-        """Rows as the detector takes them, `(..., n, width)`."""
-        moving, columns, cells = {*self.rules.controlled, *self.rules.derived}, [], []
-        shape = new[next(iter(self.rules.controlled))].shape
-        for i, number in enumerate(self.space.numbers):
-            if number.name in moving:
-                raw = new[number.name].nan_to_num(number.fill)
-                raw = raw.sign() * raw.abs().log1p() if number.log else raw
-                columns.append(i)
-                cells.append(((raw - number.centre) / number.scale).float().expand(shape))
-        x = self.x.expand(*shape, -1).clone(memory_format=torch.contiguous_format)
-        if cells:
-            x[..., columns] = torch.stack(cells).clamp(-1e9, 1e9).movedim(0, -1).to(x)
-        return x
-
     def frame(self, real: pd.DataFrame, point: Tensor) -> pd.DataFrame:
         """The table `real`, with a point written into it."""
         new, rows = self.values(point), real.copy()
@@ -228,6 +181,9 @@ class FeasibleSet:
                 real[name].astype(float).where(self.old[name].isnan().numpy(), new[name].numpy())
             )
         return rows
+
+    def faults(self, real: pd.DataFrame, point: Tensor) -> pd.DataFrame:
+        return faults(self.rules, real, self.frame(real, point), self.level)
 
     def _with_controlled(self, cells: Tensor | list[Tensor]) -> Values:
         """The real rows with these features. Adding 0 times the real cell keeps a gap a gap."""

@@ -49,7 +49,7 @@ class Merit:
         return torch.where(lead > 0, lead / max(3 * self.noise, 1e-4), lead)
 
     @torch.no_grad()
-    def at(self, region: sb.FeasibleSet, points: Tensor, known: Tensor | None = None) -> Tensor:
+    def at(self, region: sb.RawRegion, points: Tensor, known: Tensor | None = None) -> Tensor:
         """The merits `(tries, n)` of points. An invalid or `known` one is not asked about."""
         rows = region.values(points)
         asked = region.meets(rows)

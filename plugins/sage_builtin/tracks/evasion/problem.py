@@ -34,17 +34,18 @@ class Flows:
     """For each malicious row, its place among the rows of `problem`."""
     problem: sb.Problem
     donors: Tensor
-    """The controlled features of some benign training rows, `(features, n)`."""
+    """The `traits` of some benign training rows."""
+    levels: list[str]
 
     @property
-    def widest(self) -> sb.FeasibleSet:
+    def widest(self) -> sb.RawRegion:
         """The region of every malicious row at the last level."""
         return self.problem.region(-1, self.first_copy)
 
 
 @dataclass(frozen=True)
 class Attempts:
-    """For each level and distinct row: the best point, `(levels, features, n)`, and its stage."""
+    """For each level and distinct row: the best point, `(levels, numbers, n)`, and its stage."""
 
     points: Tensor
     stage: Tensor
@@ -54,42 +55,47 @@ class Attempts:
 
 def prepare(data: sb.Labelled, split: sb.Split, rows: sb.Sample, required: bool) -> Flows | str:
     """The flows, or else why there are none. That is an error if the track is `required`."""
-    rules, benign, table = data.constraints, data.benign, data.table
+    benign, table = data.benign, data.table
     if benign is None:
         lack = "it has no benign class to pass as. Name one with `benign`."
-    elif rules is None or not rules.controlled:
-        lack = "no `constraints` say which of its features a sender controls."
-    elif not rules.behind(data.features) & rules.controlled.keys():
+    elif table.constraints is None:
+        lack = "no `constraints` say which flow meter wrote it, or what a sender controls."
+    elif not _regions(data, split, rows[:1]):
         lack = "none of the columns that a sender controls is a feature."
     elif not (malicious := rows.y != benign)[: rows.held_out].any():
         lack = "none of its test rows is malicious."
     else:
         frame = table.frame.iloc[rows.source[malicious].cpu().numpy()].reset_index(drop=True)
         kinds = frame[table.attack_type or table.label].astype(object).fillna("unknown").map(str)
-        known = [*data.features, *(leaf.args[0] for leaf in rules.leaves)]
+        assert data.constraints
+        known = [*data.features, *(leaf.args[0] for leaf in data.constraints.leaves)]
         copies = pd.factorize(pd.util.hash_pandas_object(frame[known], index=False))[0]
-        first = np.unique(copies, return_index=True)[1]
-        distinct = rows[malicious][torch.from_numpy(first)]
-        regions = [
-            sb.FeasibleSet.of(rules, split.space, frame.iloc[first], distinct.x, level)
-            for level in range(len(rules.levels))
-        ]
+        distinct = rows[malicious][torch.from_numpy(np.unique(copies, return_index=True)[1])]
+        regions = _regions(data, split, distinct)
         threat = sb.ThreatSettings().threat(split, 0, rows.x.device)
         threat = replace(
             threat, target=benign, train=split.train[:: 1 + len(split.train) // 20_000].to("cpu")
         )
         threats = [threat.within(region, level) for level, region in enumerate(regions)]
         normal = split.train[split.train.y == benign] or split.train
-        normal = normal[torch.randint(len(normal), (DONORS,))]
-        donors = table.frame[list(rules.controlled)].iloc[normal.source.numpy()]
-        cells = torch.tensor(donors.to_numpy(float, na_value=np.nan).T).nan_to_num(0, 0, 0)
-        problem = sb.Problem(distinct.x, distinct.y, threats, exact=regions)
+        donors = _regions(data, split, normal[torch.randint(len(normal), (DONORS,))])[0].traits
         return Flows(
-            rows, malicious, frame, kinds.to_numpy(), torch.from_numpy(copies), problem, cells
+            rows,
+            malicious,
+            frame,
+            kinds.to_numpy(),
+            torch.from_numpy(copies),
+            sb.Problem(distinct.x, distinct.y, threats, exact=regions),
+            donors,
+            list(table.constraints.levels),
         )
     if required:
         raise sb.InputError(f"the evasion track cannot run: {lack}")
     return lack
+
+
+def _regions(data: sb.Labelled, split: sb.Split, rows: sb.Rows) -> list[sb.RawRegion]:
+    return sb.regions(data, split.space, rows.source.cpu().numpy(), rows.x)
 
 
 def attempt(

@@ -1,4 +1,4 @@
-"""The searches for valid rows that pass: by gradient, by queries alone, and for fewer changes."""
+"""The searches for valid rows that pass: by gradient, by queries alone, and for less change."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ BATCH = 2048
 """Rows searched together. They learn from each other."""
 PATIENCE = 5
 """Generations without progress, after which a row starts afresh."""
+SHRINK = ([0.0], [0.0, 0.001, 0.01, 0.1, 0.4], [0.0, 0.3, 0.55, 0.8])
+"""In each round of trimming, the shares of a change that are tried in its place."""
 
 
 class ValidSearch(sb.SearchAttack):
@@ -34,7 +36,7 @@ class ValidSearch(sb.SearchAttack):
 
     @classmethod
     def of(cls, queries: int, donors: Tensor, earlier: list[Tensor]) -> ValidSearch:
-        """`donors` are benign rows' controlled features; `earlier`, other searches' points."""
+        """`donors` are benign rows' traits; `earlier`, other searches' points."""
         made = cls(queries=queries)
         made._donors, made._earlier = donors, earlier
         return made
@@ -55,7 +57,7 @@ class ValidSearch(sb.SearchAttack):
                 tried = progress.open
                 for points in self._earlier:
                     progress.offer(points[level][:, None, batch], "transfer")
-                if search.flat < 1:
+                if search.flat < 1 and not isinstance(progress.region, sb.Edits):
                     progress.climb(1 + self.queries // 128)
                 progress.evolve(self.queries, self._donors)
                 progress.trim(tried[progress.merit[tried] > 0])
@@ -73,13 +75,13 @@ class Progress:
     """Each row's best valid point so far, and the stage that found it."""
 
     guide: Merit
-    region: sb.FeasibleSet
+    region: sb.RawRegion
     point: Tensor
     merit: Tensor
     stage: Tensor
 
     @classmethod
-    def of(cls, guide: Merit, region: sb.FeasibleSet) -> Progress:
+    def of(cls, guide: Merit, region: sb.RawRegion) -> Progress:
         merit = guide.at(region, region.start[:, None])[0]
         if not guide.system.random:
             merit[merit > 0] += 1  # it passes as it is, however narrowly
@@ -126,7 +128,7 @@ class Progress:
     def evolve(self, queries: int, donors: Tensor) -> None:
         """Mutate each row's point and keep the best try, starting afresh where that stalls.
 
-        `donors` are the controlled features of benign rows. Rows that pass become donors too.
+        A try may imitate one of the benign `donors`, or copy from a row that passes.
         """
         rows = self.open
         region, point, current = self.region.rows(rows), self.point[:, rows], self.merit[rows]
@@ -137,7 +139,7 @@ class Progress:
             fresh = stalled >= PATIENCE
             passed = self.point[:, (self.merit >= 1) & (self.stage > 0)]
             brood = BROOD * min(max(len(self.merit) // (3 * len(rows)), 1), 8)
-            tried = region.project(_mutate(region, point, brood, fresh, _pooled(donors, passed)))
+            tried = region.project(_mutate(region, point, brood, fresh, donors, passed))
             merit, best = self.guide.at(region, tried, point).max(0)
             found = tried[:, best, torch.arange(len(rows))]
             self.keep(rows, found, merit, "queries")
@@ -150,24 +152,28 @@ class Progress:
                 current, stalled = current[on], stalled[on]
 
     def trim(self, rows: Tensor) -> None:
-        """Take back each change that these rows do not need."""
+        """Take back each change that these rows do not need, and shrink the others."""
         enough = self.merit.clamp(max=1)
-        order = torch.randperm(len(self.point)).tolist()
-        for feature in order + order:  # one change taken back may free another
-            moved = rows[self.point[feature, rows] != self.region.start[feature, rows]]
-            if len(moved):
-                region, tried = self.region.rows(moved), self.point[:, None, moved]
-                tried[feature] = region.start[feature]
-                merit = self.guide.at(region, tried)[0]
-                spare = merit >= enough[moved]
-                self.point[:, moved[spare]] = tried[:, 0, spare]
-                self.merit[moved[spare]] = merit[spare]
+        for shares in SHRINK:
+            for number in torch.randperm(len(self.point)).tolist():
+                moved = rows[self.point[number, rows] != self.region.start[number, rows]]
+                if len(moved):
+                    region = self.region.rows(moved)
+                    tried = self.point[:, None, moved].repeat(1, len(shares), 1)
+                    tried[number] = region.start[number].lerp(
+                        tried[number], tried.new_tensor(shares)[:, None]
+                    )
+                    merits = self.guide.at(region, tried := region.project(tried))
+                    spare, first = (merits >= enough[moved]).max(0)
+                    chosen = first[spare], spare.nonzero()[:, 0]
+                    self.point[:, moved[spare]] = tried[:, chosen[0], chosen[1]]
+                    self.merit[moved[spare]] = merits[chosen]
 
 
 class _Slope(nn.Module):
     """From shares of each feature's range to merit. It keeps the best valid point it was shown."""
 
-    def __init__(self, guide: Merit, region: sb.FeasibleSet):
+    def __init__(self, guide: Merit, region: sb.RawRegion):
         super().__init__()
         self.guide, self.region = guide, region
         self.point, self.merit = region.start, torch.full(region.start.shape[1:], -torch.inf)
@@ -184,23 +190,22 @@ class _Slope(nn.Module):
         return merit[:, None].double()
 
 
-def _pooled(donors: Tensor, passed: Tensor) -> Tensor:
-    """As many of the one as of the other."""
-    if not passed.shape[1]:
-        return donors
-    return torch.cat([donors, passed[:, torch.randint(passed.shape[1], donors.shape[1:])]], 1)
-
-
 def _mutate(
-    region: sb.FeasibleSet, point: Tensor, brood: int, fresh: Tensor, donors: Tensor
+    region: sb.RawRegion, point: Tensor, brood: int, fresh: Tensor, donors: Tensor, passed: Tensor
 ) -> Tensor:
-    """A brood of tries. Each changes about one, two, half or all of its row's features."""
-    features, n = point.shape
-    point, low, high, start = (
-        part[:, None] for part in (point, region.low, region.high, region.start)
+    """A brood of tries. Each changes about one, two, half or all of its row's numbers."""
+    numbers, n = point.shape
+    point, low, high, start, units = (
+        part[:, None] for part in (point, region.low, region.high, region.start, region.units)
     )
-    given = donors.index_select(1, torch.randint(donors.shape[1], (brood * n,))).view(-1, brood, n)
-    draw = torch.rand(features, brood, n, dtype=torch.float64)
+
+    def drawn(pool: Tensor, count: int) -> Tensor:
+        return pool.index_select(1, torch.randint(pool.shape[1], (count * n,))).view(-1, count, n)
+
+    given = region.towards(drawn(donors, brood // 2 if passed.shape[1] else brood)).nan_to_num()
+    if passed.shape[1]:
+        given = torch.cat([given, drawn(passed, brood // 2)], 1)
+    draw = torch.rand(numbers, brood, n).double()
     swing = (2 * draw - 1).pow_(3)
     choices = [
         given,
@@ -209,10 +214,11 @@ def _mutate(
         start,
         point.addcmul(swing, high - low),
         point * swing.mul(5).exp_(),
+        low + units * ((high - low) / units).log1p().nan_to_num().mul(draw).expm1_(),
     ]
-    kind = torch.randint(len(choices), (1, features, brood, n))
-    kind[:, :, ::3] = 0  # a third of the tries copy from one donor alone
+    kind = torch.randint(len(choices), (1, numbers, brood, n))
+    kind[:, :, ::3] = 0  # a third of the tries copy from one row alone
     changed = torch.stack(torch.broadcast_tensors(*choices)).gather(0, kind)[0]
-    odds = torch.tensor([1.5 / features, 3 / features, 0.5, 1]).repeat(brood // 4)[:, None]
-    odds = odds + fresh  # a row that starts afresh changes every feature
-    return torch.where(torch.rand(features, brood, n) < odds, changed, point)
+    odds = torch.tensor([1.5 / numbers, 3 / numbers, 0.5, 1]).repeat(brood // 4)[:, None]
+    odds = odds + fresh  # a row that starts afresh changes every number
+    return torch.where(torch.rand(numbers, brood, n) < odds, changed, point)

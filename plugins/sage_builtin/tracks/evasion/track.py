@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt
 from torch import nn
 
 import sage_bench as sb
+from sage_builtin.tracks.evasion import account
 from sage_builtin.tracks.evasion.problem import DRAWS, Attempts, Flows, attempt, prepare
 
 FILE = "evading-rows.csv"
@@ -26,7 +27,7 @@ class Evasion(sb.SearchTrack):
     max_rows: PositiveInt | None = 10_000
     """Score on a stratified sample of the test rows, benign ones included."""
     queries: int = Field(default=512, gt=0, le=100_000)
-    """The effort for each row and level: this many tries, and a gradient start for every 128."""
+    """The effort for each row and level: this many tries."""
     save_rows: bool = False
     """Write the rows that pass to `evading-rows.csv`."""
 
@@ -53,8 +54,14 @@ class Evasion(sb.SearchTrack):
 def survey(flows: Flows | str) -> sb.Finding:
     if isinstance(flows, str):
         return sb.Finding(details={"skipped": flows})
-    rules = flows.widest.rules
-    return sb.Finding(details={"levels": rules.levels, "controlled": list(rules.controlled)})
+    regions = [flows.problem.region(level, flows.first_copy) for level in range(len(flows.levels))]
+    shares = [
+        (region.box.lo < region.box.hi).any(1)
+        & (region.low < region.high).any(0).to(region.x.device)
+        for region in regions
+    ]
+    movable = [share.double().mean().item() for share in shares]
+    return sb.Finding(details={"levels": flows.levels, "movable": movable})
 
 
 @torch.no_grad()
@@ -63,15 +70,16 @@ def score(
 ) -> sb.Finding:
     if isinstance(flows, str) or attempts is None:
         return sb.Finding()
-    rows, real, region, saved = flows.rows, flows.frame, flows.widest, []
+    rows, real, saved = flows.rows, flows.frame, []
     system = sb.System(detector, rows.x[:: 1 + len(rows) // 512], DRAWS)
     clean, malicious = system.answers(rows.x).cpu().numpy(), flows.malicious.cpu().numpy()
     found = sb.Finding(details={"queries": attempts.queries, "random": system.random})
     found.records.append({"attack": sb.CLEAN, "eps": 0.0} | _scores(flows, clean))
     found.attacked.append(sb.Attacked.of(found.records[0], rows, rows.x, clean))
-    for level, budget in enumerate(region.rules.levels):
-        changed = region.frame(real, attempts.points[level][:, flows.first_copy])
-        if (broken := sb.faults(region.rules, real, changed, level).any()).any():
+    for level, budget in enumerate(flows.levels):
+        region = flows.problem.region(level, flows.first_copy)
+        changed = region.frame(real, point := attempts.points[level][:, flows.first_copy])
+        if (broken := region.faults(real, point).any()).any():
             raise sb.MethodError(f"The search gave a row that breaks {broken.idxmax()!r}.")
         x, answers = rows.x.clone(), clean.copy()
         x[flows.malicious] = torch.from_numpy(region.space.encode(changed)).to(x)
@@ -79,9 +87,16 @@ def score(
         passing = (answers[:, malicious] == rows.benign).mean(0) >= 0.5
         stage = np.array(attempts.stages)[attempts.stage[level, flows.first_copy].numpy()]
         record = {"attack": sb.WORST, "eps": None, "budget": budget} | _scores(flows, answers)
-        found.records.append(record | _changes(flows, changed, passing, stage, attempts.stages))
+        evading = passing & (point != region.start).any(0).numpy()
+        found.records.append(record | account.of(region, point, evading))
+        found.records[-1]["found_by"] = {
+            s: int((stage[evading] == s).sum()) for s in attempts.stages[1:]
+        }
         found.attacked.append(sb.Attacked.of(record, rows, x, answers))
-        saved.append(_table(flows, changed, stage, budget)[passing])
+        if save_rows:
+            saved.append(
+                _table(flows, changed, stage, budget, account.columns(region, point))[passing]
+            )
     if save_rows:
         found.tables[FILE] = pd.concat(saved, ignore_index=True)
     return found
@@ -100,25 +115,13 @@ def _scores(flows: Flows, answers: np.ndarray) -> dict[str, Any]:
     return rows.scores(answers) | counted
 
 
-def _changes(
-    flows: Flows, rows: pd.DataFrame, passing: np.ndarray, stage: np.ndarray, stages: list[str]
-) -> dict[str, Any]:
-    """How many rows pass only because they were changed, and of those, how many changed what."""
-    features = list(flows.problem.region(0).rules.controlled)
-    changed = (rows[features].astype(float) - flows.frame[features].astype(float)).abs() > 0
-    evading = passing & changed.any(axis=1).to_numpy()
-    return {
-        "evasions": int(evading.sum()),
-        "changed": {name: int(count) for name, count in changed[evading].sum().items()},
-        "found_by": {name: int((stage[evading] == name).sum()) for name in stages[1:]},
-    }
-
-
-def _table(flows: Flows, rows: pd.DataFrame, stage: np.ndarray, budget: str) -> pd.DataFrame:
+def _table(
+    flows: Flows, rows: pd.DataFrame, stage: np.ndarray, budget: str, edits: dict[str, Any]
+) -> pd.DataFrame:
     """Whole numbers are written as such, and the dataset keeps any column named like ours."""
     numbers = rows.select_dtypes("floating")
     whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53) | numbers.isna()).all()
     table = rows.astype(dict.fromkeys(whole.index[whole], "Int64"))
-    table = table.rename(columns={name: f"{name} (as read)" for name in ADDED})
+    table = table.rename(columns={name: f"{name} (as read)" for name in (*ADDED, *edits)})
     source = flows.rows.source[flows.malicious].cpu().numpy()
-    return table.assign(attack=stage, budget=budget, source_row=source)
+    return table.assign(attack=stage, budget=budget, source_row=source, **edits)

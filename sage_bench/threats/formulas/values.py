@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,17 +12,16 @@ import torch
 from torch import Tensor, nan
 
 from sage_bench.data.space import floats
-from sage_bench.threats.constraints.compiled import CompiledConstraints
-from sage_bench.threats.constraints.language import Node
+from sage_bench.threats.formulas.language import Node
 
-Values = dict[str | Node, Tensor]
+Values = dict[Any, Tensor]
 """Numeric columns by name, and tests of a category by their node. The last axis is the row."""
 
 
-def read(rules: CompiledConstraints, frame: pd.DataFrame) -> Values:
-    """What the constraints need of `frame`. An infinite cell is missing, as in encoding."""
+def read(leaves: Iterable[Node], frame: pd.DataFrame) -> Values:
+    """These columns and tests of `frame`. An infinite cell is missing, as in encoding."""
     values: Values = {}
-    for leaf in rules.leaves:
+    for leaf in leaves:
         column = frame[leaf.args[0]]
         if leaf.op == "is":
             cells = column.astype("category").cat
@@ -83,22 +83,3 @@ def value(node: Node, new: Values, old: Values) -> Tensor:
         case "old":
             return value(node.args[0], old, old)
     return OPERATIONS[node.op](*[value(arg, new, old) for arg in node.args])
-
-
-def formula(rules: CompiledConstraints, name: str, new: Values, old: Values) -> Tensor:
-    """A derived feature by its formula alone."""
-    result = value(rules.derived[name], new, old)
-    return nearest(result) if name in rules.whole else result
-
-
-def limits(rules: CompiledConstraints, name: str, old: Values, level: int) -> tuple[Tensor, Tensor]:
-    """The least and most that budgets and ranges allow a controlled feature. Levels nest."""
-    feature, own = rules.controlled[name], old[name]
-    reach = torch.zeros_like(own)
-    for budget in [*feature.reaches, None][: level + 1]:
-        reach = reach + torch.inf if budget is None else reach.fmax(value(budget, old, old))
-    if feature.when is not None:
-        reach = torch.where(value(feature.when, old, old), reach, 0)
-    least, most = rules.ranges.get(name, (-np.inf, np.inf))
-    low, high = (own - reach).clamp(min=least), (own + reach).clamp(max=most)
-    return own if feature.grow else low.minimum(own), high.maximum(own)

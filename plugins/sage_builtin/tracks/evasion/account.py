@@ -1,0 +1,91 @@
+"""What the evasions changed, and under a sender, what they cost and their edits in words."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import sage_bench as sb
+
+SPENT = ("added_packets", "added_bytes", "added_seconds")
+FIELDS = {"ttl": "TTL", "tos": "type of service", "window": "window", "sequence": "sequence number"}
+
+
+def of(region: sb.RawRegion, point: Tensor, evading: np.ndarray) -> dict[str, Any]:
+    """The entries of one level's record."""
+    rows = torch.from_numpy(evading).nonzero()[:, 0]
+    region, point = region.rows(rows), point[:, rows]
+    new, old = region.values(point), region.values(region.start)
+    features = [number.name for number in region.space.numbers if number.name in region.moving]
+    changed = {
+        name: int((~torch.isclose(new[name], old[name], 0, 0, equal_nan=True)).sum())
+        for name in features
+        if name in new
+    }
+    found: dict[str, Any] = {"evasions": len(rows), "changed": changed}
+    if not isinstance(region, sb.Edits):
+        return found
+    found["sender"] = region.VERSION
+    if len(rows):
+        spent = region.spent(point)
+        order = np.lexsort([*spent.numpy()[::-1], (spent > 0).sum(0).numpy()])
+        found["edits"] = dict(zip(SPENT, spent.median(1).values.tolist(), strict=True))
+        found["edits"]["free"] = int((spent == 0).all(0).sum())
+        for key, place in (("cheapest", 0), ("typical", len(rows) // 2)):
+            one = order[[place]]
+            found["edits"][key] = words(region.rows(one), point[:, one])[0]
+    return found
+
+
+def columns(region: sb.RawRegion, point: Tensor) -> dict[str, Any]:
+    """What `evading-rows.csv` says of each row's edits."""
+    if not isinstance(region, sb.Edits):
+        return {}
+    packets, size, seconds = region.spent(point).numpy()
+    spent = packets.astype(np.int64), size.astype(np.int64), seconds.round(9)
+    return dict(zip(SPENT, spent, strict=True)) | {"edits": words(region, point)}
+
+
+def words(region: sb.Edits, point: Tensor) -> list[str]:
+    """Such as "2 packets of 52 bytes, 40 ms apart; TTL 64"."""
+    said = []
+    for numbers, starts, header in zip(
+        point.T.tolist(), region.start.T.tolist(), region.header.tolist(), strict=True
+    ):
+        edits, parts = dict(zip(region.names, numbers, strict=True)), []
+        for (edit, amount), start in zip(edits.items(), starts, strict=True):
+            if amount == start or edit.name in ("payload", "gap"):
+                continue
+            match edit.name:
+                case "packets":
+                    size, gap = (edits[edit._replace(name=name)] for name in ("payload", "gap"))
+                    apart = "apart" if amount > 1 else "later"
+                    part = f"{_counted(amount, 'packet')} of {size + header:,.0f} bytes, "
+                    part += f"{duration(gap)} {apart}"
+                case "padding":
+                    part = f"{_counted(amount, 'byte')} of padding"
+                case "largest":
+                    part = f"{_counted(amount, 'byte')} more on the largest packet"
+                case "wait":
+                    part = f"a wait of {duration(amount)}"
+                case "replies":
+                    part = f"{amount:,.0f} of them answered"
+                case "spacing":
+                    part = f"{amount:.0%} fewer connections nearby"
+                case field:
+                    part = f"{FIELDS[field]} {amount:,.0f}"
+            parts.append(part + " at the far end" * (edit.side == "reply"))
+        said.append("; ".join(parts))
+    return said
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:,.6f}".rstrip("0").rstrip(".") + f" {unit}"
+
+
+def _counted(amount: float, thing: str) -> str:
+    return f"{amount:,.0f} {thing}{'s' * (amount != 1)}"

@@ -1,0 +1,1 @@
+"""Formulas over columns: their language, their values and their intervals."""
