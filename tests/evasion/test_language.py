@@ -129,7 +129,9 @@ def join(parts):
 @given(st.recursive(st.sampled_from(["a", "2", "0.5", "-a", "abs(a - 3)"]), join))
 def test_arithmetic_agrees_with_pandas(text):
     rows = {
-        "a": read(CompiledConstraints.of(sb.Constraints(ranges={"a": (0, 1)}), FRAME).leaves, FRAME)["a"]
+        "a": read(
+            CompiledConstraints.of(sb.Constraints(ranges={"a": (0, 1)}), FRAME).leaves, FRAME
+        )["a"]
     }
     ours = value(parse(text, condition=False), rows, rows)
     np.testing.assert_allclose(ours, FRAME[["a"]].eval(text, engine="python"))
