@@ -34,8 +34,6 @@ from .data.split import Split as Split
 from .data.table import MAX_CLASSES as MAX_CLASSES
 from .data.table import Labelled as Labelled
 from .data.table import Table as Table
-from .engine.api import Data as Data
-from .engine.api import Evaluation as Evaluation
 from .engine.api import evaluate as evaluate
 from .engine.api import load_dataset as load_dataset
 from .engine.api import train as train
@@ -73,7 +71,6 @@ from .models.detectors import scores as scores
 from .models.gradients.adaptive import Best as Best
 from .models.gradients.adaptive import adaptive_ascend as adaptive_ascend
 from .models.gradients.attack_batch import AttackBatch as AttackBatch
-from .models.gradients.attack_batch import Keeper as Keeper
 from .models.gradients.attack_batch import in_batches as in_batches
 from .models.gradients.objectives import Objective as Objective
 from .models.gradients.objectives import cross_entropy as cross_entropy

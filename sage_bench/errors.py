@@ -53,6 +53,14 @@ def refuse_url(path: Path | str) -> None:
         raise InputError(f"{found[1]}://{found[2]} is a URL. Download the file, and give its path.")
 
 
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot write to {path}: {error.strerror}.") from error
+
+
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that it cannot steer a terminal."""
     if text.isprintable():

@@ -14,7 +14,7 @@ from typing import IO
 
 from filelock import FileLock
 
-from sage_bench.errors import StorageError
+from sage_bench.errors import writing_to
 
 MANIFEST = ".sage-bench.json"
 """The hash of each file that we wrote in a folder, so that we know our own from the user's."""
@@ -33,7 +33,7 @@ def publishing(out: Path, keep_earlier: Callable[[], bool] = lambda: False) -> I
     If `keep_earlier` says so, all that we wrote before moves there too. Nothing else is touched.
     """
     lock, folder = out / ".sage-bench.lock", out / ".sage-bench.partial"
-    try:
+    with writing_to(out):
         out.mkdir(parents=True, exist_ok=True)
         with FileLock(lock):
             shutil.rmtree(folder, ignore_errors=True)  # a killed command may have left it
@@ -45,14 +45,12 @@ def publishing(out: Path, keep_earlier: Callable[[], bool] = lambda: False) -> I
                 shutil.rmtree(folder, ignore_errors=True)
                 with suppress(OSError):  # whoever waits for the lock sees that its file is gone
                     lock.unlink()
-    except OSError as error:
-        raise StorageError(f"Cannot write to {out}: {error.strerror}.") from error
 
 
 @contextmanager
 def replacing(path: Path, live: bool = False) -> Iterator[IO[bytes]]:
     """A file that becomes `path` only once it is whole, unless it is `live`, a device or a pipe."""
-    try:
+    with writing_to(path):
         if live or (path.exists() and not path.is_file()):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
@@ -66,8 +64,6 @@ def replacing(path: Path, live: bool = False) -> Iterator[IO[bytes]]:
             if target.exists():
                 partial.chmod(target.stat().st_mode)
             partial.replace(target)
-    except OSError as error:
-        raise StorageError(f"Cannot write to {path}: {error.strerror}.") from error
 
 
 def _move_in(folder: Path, out: Path, keep_earlier: bool) -> None:

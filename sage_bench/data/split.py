@@ -41,7 +41,7 @@ class Traffic:
     """How many flows of each class are in no such block."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Split:
     """Defenses see `train` and `validation`, selectors `selection`; all are scored on `test`."""
 

@@ -6,7 +6,7 @@ import copy
 import hashlib
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,11 +19,12 @@ from torch import Tensor, nn
 
 from sage_bench.contracts import Defense, SearchTrack
 from sage_bench.data.rows import Rows
-from sage_bench.data.space import Scaling, Space
+from sage_bench.data.space import Scaling
+from sage_bench.data.split import Split
 from sage_bench.engine.collect import collect
 from sage_bench.engine.runner import Run
 from sage_bench.engine.steps import Step
-from sage_bench.errors import InputError, MethodError
+from sage_bench.errors import InputError
 from sage_bench.evaluation.finding import Attacked
 from sage_bench.results import UNDEFENDED, Results
 
@@ -34,22 +35,15 @@ _trained: WeakKeyDictionary[nn.Module, tuple[Any, str, str]] = WeakKeyDictionary
 """For each detector that `train` gave: its entry, its step's key, and a hash of it as it was."""
 
 
-@dataclass(frozen=True, eq=False)
-class Data:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Data(Split):
     """One seed's split of a dataset. Each part has encoded rows `x` and classes `y`."""
 
-    train: Rows
-    validation: Rows
-    selection: Rows
-    test: Rows
-    space: Space
-    classes: list[str]
-    benign: int | None
-    frame: pd.DataFrame = field(repr=False)
+    frame: pd.DataFrame
     """All rows as they were read. A part's `source` gives its rows' positions here."""
-    suite: Mapping[str, Any] = field(repr=False)
-    options: Mapping[str, Any] = field(repr=False)
-    files: Mapping[str, str] = field(repr=False)
+    suite: Mapping[str, Any]
+    options: Mapping[str, Any]
+    files: Mapping[str, str]
     """The hash of each file that was read."""
 
     def __repr__(self) -> str:
@@ -118,9 +112,8 @@ def load_dataset(
     suite["datasets"] = [{"use": dataset, **settings, **entry.parameters}]
     options |= {"data_dir": plan.data_dir.absolute(), "cache_dir": run.cache.folder}
     options["plugins"] = [file.path.absolute() for file in run.registry.files]
-    parts = split.train, split.validation, split.selection, split.test
-    about = split.space, split.classes, split.benign, data.table.frame
-    return Data(*parts, *about, suite, options, plan.call(entry).files)
+    frame, files = data.table.frame, plan.call(entry).files
+    return Data(**vars(split), frame=frame, suite=suite, options=options, files=files)
 
 
 def train(defense: Any, data: Data, **settings: Any) -> nn.Module:
@@ -170,11 +163,7 @@ def _run(data: Data, defense: Any, **keys: Any) -> Run:
 def _values(run: Run, steps: list[Step]) -> list[Any]:
     with run.cache.in_use():
         run.execution.run(steps)
-        for failed, fault in run.execution.faults.values():
-            error = MethodError(f"{failed.stage} {failed.name} failed: {fault.message}")
-            error.add_note(fault.trace)
-            raise error
-        return [run.execution.value(step) for step in steps]
+        return run.execution.values(steps)
 
 
 class _Converting(nn.Module):

@@ -18,7 +18,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from sage_bench.engine import mapped
-from sage_bench.errors import InputError, StorageError
+from sage_bench.errors import InputError, StorageError, writing_to
 
 HEADER = 256
 """An entry is this many bytes of JSON, with the hash of the rest, and then a pickle."""
@@ -82,19 +82,12 @@ class Cache:
     @contextmanager
     def writing(self, key: str) -> Iterator[IO[bytes]]:
         """A file that becomes the entry only once it is whole."""
-        partial = None
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self._require_private()
+        with writing_to(self.folder), ExitStack() as stack:
+            self._make()
             with NamedTemporaryFile(dir=self.folder, suffix=".partial", delete=False) as file:
-                partial = Path(file.name)
+                stack.callback((partial := Path(file.name)).unlink, missing_ok=True)
                 yield file.file
             partial.replace(self.path(key))
-        except OSError as error:
-            raise StorageError(f"Cannot write to {self.folder}: {error.strerror}.") from error
-        finally:
-            if partial:
-                partial.unlink(missing_ok=True)
 
     def entries(self) -> list[Path]:
         """The files that are ours, among them any that a killed run left unfinished."""
@@ -104,12 +97,9 @@ class Cache:
     def in_use(self) -> Iterator[None]:
         """For a run: what it uses stays, and the entries longest unused go to keep the bound."""
         limit, mark = default_limit(), self.folder / f"{uuid.uuid4().hex}.run"
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self._require_private()
+        with writing_to(self.folder):
+            self._make()
             lock = FileLock(mark).acquire()
-        except OSError as error:
-            raise StorageError(f"Cannot write to {self.folder}: {error.strerror}.") from error
         try:
             with lock:
                 yield
@@ -139,6 +129,10 @@ class Cache:
                     mark.unlink()
             except Timeout:
                 yield mark
+
+    def _make(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._require_private()
 
     def _require_private(self) -> None:
         """Whoever can write an entry can run code as this user. Windows has no such modes."""

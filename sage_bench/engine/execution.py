@@ -11,7 +11,7 @@ from typing import Any
 from sage_bench.engine.job import Fault
 from sage_bench.engine.steps import Step, closure
 from sage_bench.engine.workers import Workers
-from sage_bench.errors import InputError
+from sage_bench.errors import InputError, MethodError
 
 Watcher = Callable[[Step, bool], None]
 """Told of each step as it starts (False) and as it ends (True)."""
@@ -39,6 +39,14 @@ class Execution:
 
     def value(self, step: Step) -> Any:
         return self.cache.get(step.key)
+
+    def values(self, steps: Iterable[Step]) -> list[Any]:
+        """The results of steps that have been run, unless any step has failed."""
+        for failed, fault in self.faults.values():
+            error = MethodError(f"{failed.stage} {failed.name} failed: {fault.message}")
+            error.add_note(fault.trace)
+            raise error
+        return [self.value(step) for step in steps]
 
     def run(self, wanted: Iterable[Step], watch: Watcher = lambda step, ended: None) -> None:
         steps = self.missing(wanted)

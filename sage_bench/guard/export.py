@@ -9,7 +9,7 @@ from typing import Any
 from sage_bench.data.output import replacing
 from sage_bench.engine.origin import RunRecord
 from sage_bench.engine.runner import Progress, Run, silently
-from sage_bench.errors import InputError, MethodError, require
+from sage_bench.errors import InputError, require
 from sage_bench.guard import file
 from sage_bench.guard.convert import convert
 from sage_bench.results import CEILING, ORACLE, Results
@@ -60,9 +60,7 @@ def export(
     if missing := execution.missing(wanted):
         with progress(missing, {}) as watch:
             execution.run(wanted, watch)
-    for failed, fault in execution.faults.values():
-        raise MethodError(f"{failed.stage} {failed.name} failed: {fault.message}")
-    data, split, detector = map(execution.value, wanted)
+    data, split, detector = execution.values(wanted)
     same = [name for name, other in steps.items() if other.key == step.key]
     defense = next((e.on(dataset) for e in planned.suite.defenses if e.name == system), None)
     if radius is None and defense is not None:

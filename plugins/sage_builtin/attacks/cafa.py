@@ -127,7 +127,7 @@ class CaFA(sb.Attack):
         """Each row's first misclassified point or else its best, and which are misclassified."""
         walk = walk._replace(low=walk.low * free, high=walk.high * free)
         result, found = walk.batch.x.clone(), torch.zeros_like(walk.y, dtype=torch.bool)
-        rows, best = torch.arange(len(found), device=found.device), sb.Keeper(walk.batch)
+        rows, best = torch.arange(len(found), device=found.device), walk.batch.keeper()
         shift, votes, base = torch.zeros_like(result), torch.zeros_like(result), result.clone()
         if self.random_start:
             shift = shape.round(walk.low.lerp(walk.high, walk.batch.noise()))

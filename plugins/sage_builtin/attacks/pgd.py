@@ -20,7 +20,7 @@ class PGD(Stepped):
 
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: sb.Threat) -> Tensor:
         def work(batch: sb.AttackBatch) -> Tensor:
-            best, size = sb.Keeper(batch), self.stride(threat.eps)
+            best, size = batch.keeper(), self.stride(threat.eps)
             for _ in range(self.restarts):
                 start = batch.sample() if self.random_start else batch.x
                 if self.keep == "best":

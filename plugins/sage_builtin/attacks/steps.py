@@ -35,7 +35,7 @@ class Nesterov(Stepped):
         self, batch: sb.AttackBatch, threat: sb.Threat, gradient: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:
         """Follow `gradient(point, point ahead)` with momentum."""
-        point, size, best = batch.x, self.stride(threat.eps), sb.Keeper(batch)
+        point, size, best = batch.x, self.stride(threat.eps), batch.keeper()
         momentum, free = torch.zeros_like(point), threat.mutable[: point.shape[1]].to(point)
         for _ in range(self.steps):
             g = gradient(point, point.add(momentum, alpha=size * self.decay)) * free

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sage_bench.models.gradients.batching import rows_from
-from sage_bench.models.gradients.kernel import BestPoints, Kernel
+from sage_bench.models.gradients.kernel import Kernel
 from sage_bench.models.gradients.objectives import AttackLoss, Objective
 from sage_bench.threats.threat import Threat
 
@@ -96,7 +96,13 @@ class AttackBatch:
 
     def ascend(self, point: Tensor, steps: int, size: float, best: Keeper | None = None) -> Tensor:
         """The last point of steepest steps. `best` is offered every point reached."""
-        return self._kernel.climb(point.T, steps, size, best._points if best else None).T
+        last = self._kernel.climb(point.T, steps, size, best._offer if best else None).T
+        if best:
+            best.offer(last)
+        return last
+
+    def keeper(self) -> Keeper:
+        return Keeper(self._kernel)
 
     def noise(self, columns: int | None = None) -> Tensor:
         """Uniform in [0, 1), like a point or for `columns`. The number of threads changes none."""
@@ -122,18 +128,23 @@ class AttackBatch:
 class Keeper:
     """Holds each row's best point so far. Under cross-entropy a misclassified one comes first."""
 
-    def __init__(self, batch: AttackBatch):
-        self._points = BestPoints(batch._kernel)
+    def __init__(self, kernel: Kernel):
+        self._kernel, self._point = kernel, kernel.x.clone()
+        self._score = torch.full_like(kernel.x[0], -torch.inf)
 
     @property
     def point(self) -> Tensor:
-        return self._points.point.T
+        return self._point.T
 
     def offer(self, point: Tensor, logits: Tensor | None = None) -> None:
-        self._points.offer(point.T, None if logits is None else logits.T)
+        self._offer(point.T, self._kernel.scores(point.T) if logits is None else logits.T)
 
     def keep_only(self, batch: AttackBatch, index: Tensor) -> None:
         """Go on with some of the rows, which are those of `batch`."""
-        kept = self._points
-        kept.kernel, kept.rank_score = batch._kernel, kept.rank_score[index]
-        kept.point = kept.point.index_select(1, index)
+        self._kernel, self._score = batch._kernel, self._score[index]
+        self._point = self._point.index_select(1, index)
+
+    def _offer(self, point: Tensor, z: Tensor) -> None:
+        score = self._kernel.loss.rank_score(z)
+        self._score = torch.maximum(self._score, score)
+        self._point.lerp_(point, score.ge_(self._score))  # exact at 0 and 1, and beats `where`

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,6 +11,9 @@ from torch import Tensor
 from sage_bench.models.gradients.objectives import AttackLoss
 from sage_bench.models.gradients.passes import Pass
 from sage_bench.threats.regions import Ball
+
+Watcher = Callable[[Tensor, Tensor], None]
+"""Takes a point and its logits."""
 
 
 @dataclass(frozen=True)
@@ -68,16 +72,14 @@ class Kernel:
         )
 
     def climb(
-        self, point: Tensor, steps: int, size: float | Tensor, best: BestPoints | None = None
+        self, point: Tensor, steps: int, size: float | Tensor, seen: Watcher | None = None
     ) -> Tensor:
-        """Take signed steps and give the last point. `best` is offered every point reached."""
+        """Take signed steps and give the last point. `seen` is told of every point on the way."""
         for step in range(steps):
             z, direction = self.direction_at(point)
-            if best and step:
-                best.offer(point, z)
+            if seen and step:
+                seen(point, z)
             point = self.step(point, direction, size)
-        if best:
-            best.offer(point)
         return point
 
     def noise(self, *shape: int) -> Tensor:
@@ -100,19 +102,3 @@ class Kernel:
         loss, base = self.loss.rows(index), self.net.base(frozen)
         ball = self.ball and self.ball.rows(index)
         return replace(self, ball=ball, loss=loss, x=x, lo=lo, hi=hi, frozen=frozen, base=base)
-
-
-class BestPoints:
-    """Holds each row's best point so far. Under cross-entropy a misclassified one comes first."""
-
-    def __init__(self, kernel: Kernel):
-        self.kernel = kernel
-        self.point = kernel.x.clone()
-        self.rank_score = torch.full_like(kernel.x[0], -torch.inf)
-
-    def offer(self, point: Tensor, z: Tensor | None = None) -> None:
-        rank_score = self.kernel.loss.rank_score(self.kernel.scores(point) if z is None else z)
-        self.rank_score = torch.maximum(self.rank_score, rank_score)
-        self.point.lerp_(
-            point, rank_score.ge_(self.rank_score)
-        )  # exact at 0 and 1, and faster than `where`
