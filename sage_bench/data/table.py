@@ -52,6 +52,9 @@ class Table:
     """What the reader of a report should know, such as cells that were read as missing."""
     constraints: Constraints | Sender | None = None
     """A sender and its meter, or stated constraints. The `evasion` track needs one of them."""
+    packets: pd.DataFrame | None = None
+    """The packets that the rows measure, so that a sender can edit them anywhere: for each, its
+    `flow` as a row's position, its `time` in seconds, and whether it is a `reply`."""
     repairs: Mapping[str, Repair] = field(default_factory=dict)
     """What `sb.repair` did to the columns of `frame`, so that a guard does it to raw rows too."""
     layouts: Sequence[Layout] = ()

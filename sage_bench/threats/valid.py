@@ -29,7 +29,8 @@ def constrained(data: Labelled) -> Labelled:
         if isinstance(stated, Sender):
             stated = fit_sender(stated, frame) if stated.checks is None else stated
             table = replace(data.table, constraints=stated)
-            return replace(data, table=table, constraints=CompiledSender.of(stated, frame))
+            sender = replace(CompiledSender.of(stated, frame), packets=table.packets)
+            return replace(data, table=table, constraints=sender)
         return replace(data, constraints=CompiledConstraints.of(stated, frame) if stated else None)
 
 
@@ -52,7 +53,7 @@ def describe(data: Labelled) -> dict[str, Any]:
 
 def regions(data: Labelled, space: Space, source: np.ndarray, x: Tensor) -> list[RawRegion]:
     """At each level, the region of the table's rows `source`. It is empty if no feature moves."""
-    rules, frame = data.constraints, data.table.frame.iloc[source]
+    rules, frame = data.constraints, data.table.frame.iloc[source].set_axis(source)
     if isinstance(rules, CompiledSender):
         if not {*rules.moved, *rules.spaced} & {*data.features}:
             return []

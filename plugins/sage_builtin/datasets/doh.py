@@ -88,7 +88,7 @@ class Doh(sb.Dataset):
         import pandas as pd
 
         flows = self._flows(folder)
-        frame = measure(_packets(flows)).reset_index(drop=True)
+        frame = measure(packets := _packets(flows)).reset_index(drop=True)
         dropped = {sb.find_column(name, frame, "drop"): "the suite drops it" for name in self.drop}
         own = sb.Sender(meter=sequences(list(frame)), ends="both")
         frame[label := "type"] = pd.Categorical([KINDS[flow.label] for flow in flows])
@@ -104,6 +104,7 @@ class Doh(sb.Dataset):
             group=pd.factorize(connections)[0],
             files=FILES,
             notes=NOTES,
+            packets=packets,
             constraints=constraints_for(frame, self.constraints, [], own),
         )
 

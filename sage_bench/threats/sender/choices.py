@@ -69,7 +69,7 @@ def choices(
 ) -> dict[Edit, Choice]:
     """The edits that can move these features. Which they are does not depend on rows or budget."""
     found = dict(_ranges(sender, real, budget, sender.quantities(features)))
-    before = Edited(real, {}, sender.meter)
+    before = sender.edited(real, {})
     formulas = [sender.moved[name] for name in features if name in sender.moved]
     known = [value(formula, before, before).isfinite() for formula in formulas]
     open_to: dict[tuple[str, str], Tensor] = {}
@@ -78,8 +78,8 @@ def choices(
             allowed = high > low
             if edit.name in sender.conditions:
                 allowed = allowed & value(sender.conditions[edit.name], before, before)
-            if edit.name not in (*FIELDS, "spacing"):
-                after = Edited(real, _trial(edit, torch.ones_like(start)), sender.meter)
+            if edit.name not in (*FIELDS, "spacing") and sender.packets is None:
+                after = sender.edited(real, _trial(edit, torch.ones_like(start)))
                 for formula, was in zip(formulas, known, strict=True):
                     allowed = allowed & (value(formula, after, before).isfinite() | ~was)
             open_to[edit[:2]] = allowed
@@ -122,6 +122,8 @@ def _ranges(
             yield Edit("payload", end, burst), upto(budget.bytes.clamp(max=MTU) - header)
             gap = budget.seconds.minimum(idle).clamp(min=LEAST_GAP)
             yield Edit("gap", end, burst), Choice(zero + LEAST_GAP, zero + LEAST_GAP, gap)
+            if sender.packets is not None:
+                yield Edit("place", end, burst), upto(count - 1)
         room = MTU - largest_packet(sender, real, end)
         in_all = (MTU + sender.meter.link) * count - real[end, "size", "total"]
         yield (
@@ -138,12 +140,16 @@ def _ranges(
                 own = own.nan_to_num()
                 edges = own.clamp(max=field.least), own.clamp(min=field.most)
                 yield Edit(name, end), Choice(own, *(edge.where(present, own) for edge in edges))
-    packets = real["flow" if len(sender.ends) == 2 else "sent", "size", "count"]
+    far_end_waits = len(sender.ends) == 2 and sender.packets is None
+    packets = real["flow" if far_end_waits else "sent", "size", "count"]
     gaps = real["sent", "gap", "count"].clamp(min=1)
     longest = real["sent", "gap", "max"].fmax(real["sent", "gap", "total"] / gaps).nan_to_num()
     later = ~(packets <= 1) | ("wait" in sender.conditions)
     yield Edit("wait"), upto(budget.seconds.minimum(idle - longest) * later)
-    if len(sender.ends) == 1:
+    if sender.packets is not None:
+        last = (real["sent", "size", "count"] - 1).clamp(min=1)
+        yield Edit("waits_at"), Choice(zero + 1, zero + 1, last)
+    elif len(sender.ends) == 1:
         answers = (real["reply", "size", "count"] > 0) & (real[IS_TCP] == 1)
         yield Edit("replies"), upto(budget.packets * answers)
     if sender.spaced:

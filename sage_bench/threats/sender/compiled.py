@@ -16,6 +16,7 @@ from sage_bench.errors import citing, require
 from sage_bench.threats.formulas.language import Node, parse
 from sage_bench.threats.formulas.values import Values, read, value
 from sage_bench.threats.sender.declaration import Meter, Sender
+from sage_bench.threats.sender.physics import Edit, Edited
 from sage_bench.threats.sender.quantities import (
     ENDS,
     IS_TCP,
@@ -24,6 +25,7 @@ from sage_bench.threats.sender.quantities import (
     Quantity,
     complete,
 )
+from sage_bench.threats.sender.sequences import EditedSequences
 
 UNKNOWN = Node.of("number", nan)
 FALSE = Node.of("<", UNKNOWN, UNKNOWN)
@@ -52,6 +54,8 @@ class CompiledSender:
     """The first formula that gives a number counts."""
     conditions: dict[str, Node]
     """What the meter `allows`, and its `idle` and `timeout`."""
+    packets: pd.DataFrame | None = None
+    """The table's, if it has any."""
 
     @classmethod
     def of(cls, stated: Sender, frame: pd.DataFrame) -> CompiledSender:
@@ -103,6 +107,9 @@ class CompiledSender:
         trees += [tree for reach in self.reach.values() for tree in reach[:3] if tree]
         nodes = (node for tree in trees for node in tree.walk() if node.op in ("column", "is"))
         return [node for node in dict.fromkeys(nodes) if isinstance(node.args[0], str)]
+
+    def edited(self, real: Values, edits: Mapping[Edit, Tensor]) -> Edited:
+        return (Edited if self.packets is None else EditedSequences)(real, edits, self.meter)
 
     def mark(self, column: str) -> str:
         if column in self.moved or column in self.reach or column in self.spaced:

@@ -9,22 +9,25 @@ from typing import Any, ClassVar
 
 import pandas as pd
 import torch
-from torch import Tensor, inf
+from torch import Tensor
 
 from sage_bench.data.space import Space
-from sage_bench.threats.formulas.intervals import Interval, interval
+from sage_bench.threats.formulas.intervals import Interval
 from sage_bench.threats.formulas.values import Values, nearest, value
 from sage_bench.threats.raw import RawRegion
 from sage_bench.threats.regions import Box
-from sage_bench.threats.sender import choices
+from sage_bench.threats.sender import choices, imitation, projection
 from sage_bench.threats.sender.compiled import CompiledSender
 from sage_bench.threats.sender.declaration import VERSION
-from sage_bench.threats.sender.fitting import agrees
-from sage_bench.threats.sender.limits import Allowance, Limits
-from sage_bench.threats.sender.physics import LEAST_GAP, NOTHING, Edit, Edited
-from sage_bench.threats.sender.quantities import FIELDS, HEADER, MTU, OTHERS, SECONDS, Quantity
+from sage_bench.threats.sender.limits import Allowance
+from sage_bench.threats.sender.physics import Edit
+from sage_bench.threats.sender.projection import FRACTIONAL, PAYLOADS, TIMES, Named, total
+from sage_bench.threats.sender.quantities import FIELDS, HEADER, SECONDS
+from sage_bench.threats.sender.ranges import Ranges
+from sage_bench.threats.sender.sequences import read_packets
 
-TIMES = ("gap", "wait")
+UNITS = {"spacing": 0.1, "ttl": 255, "place": 1e6, "waits_at": 1e6}
+"""A unit that is large beside an edit's range has it drawn evenly, and not by magnitude."""
 
 
 class Rows(dict):
@@ -61,20 +64,27 @@ class Edits(RawRegion):
 
     @classmethod
     def of(
-        cls, sender: CompiledSender, space: Space, frame: pd.DataFrame, x: Tensor, level: int = -1
+        cls,
+        sender: CompiledSender,
+        space: Space,
+        frame: pd.DataFrame,
+        x: Tensor,
+        level: int = -1,
     ) -> Edits:
         """The region of the raw rows `frame` at one of the levels; by default the last."""
         cells = sender.cells(frame)
         real = sender.measure(cells, (len(x),))
+        if sender.packets is not None:
+            real |= read_packets(sender.packets, frame.index.to_numpy())
         budget = choices.allowance(sender, real, level)
         used = choices.attainable(sender, real, budget)
         ranges = choices.choices(sender, real, used, [number.name for number in space.numbers])
-        unedited = Edited(real, {}, sender.meter)
+        unedited = sender.edited(real, {})
         before = {c: value(f, unedited, unedited).expand(len(x)) for c, f in sender.moved.items()}
         start, low, high = torch.stack([torch.stack(choice) for choice in ranges.values()], 1)
-        tables = [Rows(table, torch.arange(len(x))) for table in (cells, real, before)]
+        read, measured, formulas = (Rows(t, torch.arange(len(x))) for t in (cells, real, before))
         budgets = torch.stack([torch.stack(budget), torch.stack(used)])
-        return cls(space, x, start, low, high, sender, list(ranges), *tables, budgets)  # type: ignore
+        return cls(space, x, start, low, high, sender, [*ranges], read, measured, formulas, budgets)
 
     def rows(self, index: Any) -> Edits:
         index = index.cpu() if isinstance(index, Tensor) else index
@@ -95,13 +105,8 @@ class Edits(RawRegion):
     @property
     def units(self) -> Tensor:
         tick = self.sender.meter.tick
-        steps = [
-            {"spacing": 0.1, "ttl": 255}.get(e.name, tick if e.name in TIMES else 1)
-            for e in self.names
-        ]
+        steps = [UNITS.get(e.name, tick if e.name in TIMES else 1) for e in self.names]
         return self.start.new_tensor(steps)[:, None].expand_as(self.start)
-
-    # From edits to rows.
 
     def values(self, point: Tensor) -> Values:
         """The features that these edits move. Gradients are secants over a small step."""
@@ -120,8 +125,8 @@ class Edits(RawRegion):
 
     def _columns(self, point: Tensor, columns: Iterable[str]) -> Values:
         """A cell stays as it is until its formula's value changes."""
-        meter, new = self.sender.meter, {}
-        edited, old = Edited(self.real, self._named(point), meter), Edited(self.real, {}, meter)
+        edited, old = (self.sender.edited(self.real, e) for e in (self._named(point), {}))
+        new = {}
         for name in columns:
             if name in self.sender.spaced:
                 others = (self.cells[name] - 1).clamp(min=0)
@@ -135,13 +140,13 @@ class Edits(RawRegion):
                 new[name] = own.where(stays, after).expand(point.shape[1:])
         return new
 
-    def _named(self, point: Tensor) -> dict[Edit, Tensor]:
+    def _named(self, point: Tensor) -> Named:
         return dict(zip(self.names, point, strict=True))
 
     def meets(self, new: Values) -> Tensor:
         """Edits that are sound alone may together leave a cell undetermined."""
-        total = sum(cells.where(self.cells[name].isfinite(), 0) for name, cells in new.items())
-        return (total + self.start[0] * 0).isfinite()
+        known = (cells.where(self.cells[name].isfinite(), 0) for name, cells in new.items())
+        return sum(known, self.start[0]).isfinite()
 
     def frame(self, real: pd.DataFrame, point: Tensor) -> pd.DataFrame:
         """A column that is no feature is left empty where the edits do not determine it."""
@@ -153,7 +158,7 @@ class Edits(RawRegion):
 
     def faults(self, real: pd.DataFrame, point: Tensor) -> pd.DataFrame:
         amounts = torch.stack(
-            [v for e, v in self._named(point).items() if e.name not in (*TIMES, "spacing", *FIELDS)]
+            [v for e, v in self._named(point).items() if e.name not in (*FRACTIONAL, *FIELDS)]
         )
         spent, budget = self.spent(point), self.budget[0, :3]
         met = {
@@ -166,123 +171,34 @@ class Edits(RawRegion):
 
     def spent(self, point: Tensor) -> Tensor:
         """The packets, IP bytes and seconds that each point adds: `(3, ..., n)`."""
-        packets, payload, seconds = self._sums(self._named(point))
-        return torch.stack([packets, payload + packets * self.real[HEADER], seconds])
-
-    def _sums(self, edits: dict[Edit, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        def total(each: str, *whole: str) -> Tensor:
-            return (
-                sum(
-                    (v * edits[e._replace(name="packets")] if e.name == each else v)
-                    for e, v in edits.items()
-                    if e.name in (each, *whole)
-                )
-                + NOTHING
-            )
-
-        return total("", "packets"), total("payload", "padding", "largest"), total("gap", "wait")
-
-    # From any numbers to edits.
+        edits = self._named(point)
+        packets = total(edits, ("packets",))
+        size = total(edits, PAYLOADS) + packets * self.header
+        return torch.stack([packets, size, total(edits, TIMES)])
 
     def project(self, point: Tensor) -> Tensor:
-        """Whole packets, bytes and ticks. Edits that overdraw a budget shrink in proportion."""
         point = point.nan_to_num().clamp(self._like(self.low, point), self._like(self.high, point))
-        edits, budget, tick = self._named(point), Allowance(*self.budget[1]), self.sender.meter.tick
-
-        def shrink(used: Tensor, most: Tensor, names: tuple[str, ...], step: float = 1) -> None:
-            share = (most.clamp(min=0) / used).nan_to_num(1).clamp(max=1) / step
-            for edit, cells in edits.items():
-                if edit.name in names:
-                    cells.mul_(share).add_(1e-6).floor_().mul_(step)
-
-        for (edit, cells), start in zip(edits.items(), self.start, strict=True):
-            if edit.name in FIELDS:
-                works = cells.round().clamp(min=FIELDS[edit.name].least)
-                cells.copy_(works.where(cells != start, start))
-            elif edit.name not in (*TIMES, "spacing"):
-                cells.round_()
-        shrink(self._sums(edits)[0], budget.packets, ("packets",))
-        packets, payload, seconds = self._sums(edits)
-        shrink(
-            payload, budget.bytes - packets * self.real[HEADER], ("payload", "padding", "largest")
-        )
-        slack = LEAST_GAP * packets * (seconds > budget.seconds)
-        shrink(seconds, budget.seconds - slack, TIMES, tick)
-        for edit, cells in edits.items():
-            if edit.name in ("payload", "gap"):
-                cells.mul_(edits[edit._replace(name="packets")] > 0)
-            if edit.name == "gap":
-                cells.clamp_(min=LEAST_GAP)
-            elif edit.name == "replies":
-                cells.clamp_(max=packets)
-            elif edit.name == "padding":
-                self._pad_evenly(cells, edits.get(edit._replace(name="largest")), edit.side)
+        edits, start = self._named(point), self._named(self.start)
+        projection.project(edits, start, Allowance(*self.budget[1]), self.sender, self.real)
         return point
-
-    def _pad_evenly(self, padding: Tensor, largest: Tensor | None, end: str) -> None:
-        """Where the meter reports the spread of sizes, every packet gets the same."""
-        if largest is not None:
-            count = self.real[end, "size", "count"].nan_to_num().clamp(min=1)
-            room = MTU - choices.largest_packet(self.sender, self.real, end)
-            each = (padding / count).floor()
-            padding.copy_(padding.where(room.isnan(), each * count))
-            largest.clamp_(max=(room - each).nan_to_num().clamp(min=0))
 
     @property
     def traits(self) -> Tensor:
-        return self._traits(self.real)
-
-    def _traits(self, real: Values) -> Tensor:
-        return torch.stack([real[quantity] for quantity in self._imitated])
-
-    @property
-    def _imitated(self) -> list[Quantity]:
-        sizes = [Quantity(end, "size", s) for end in ("sent", "reply") for s in ("count", "total")]
-        fields = [Quantity(e.side, "header", e.name) for e in self.names if e.name in FIELDS]
-        return [*sizes, SECONDS, OTHERS, *fields]
+        return torch.stack([self.real[quantity] for quantity in imitation.traits(self.names)])
 
     def towards(self, traits: Tensor) -> Tensor:
-        """One burst for each end, and padding and a wait for what the bursts cannot carry."""
-        wanted = dict(zip(self._imitated, traits, strict=True))
-        more: Values = {
-            key: (cells - self.real[key]).nan_to_num().clamp(min=0) for key, cells in wanted.items()
-        }
-        point = self._like(self.start, traits[:1].expand(len(self.names), *traits.shape[1:]))
-        point = point.expand(-1, *traits.shape[1:]).clone()
-        edits, high, seconds = self._named(point), self._named(self.high), more[SECONDS]
-        waits = high[Edit("wait")] > 0
-        for end in self.sender.ends:
-            packets, payload, gap = (Edit(name, end) for name in ("packets", "payload", "gap"))
-            count = more[end, "size", "count"].round()
-            count = count.maximum(((seconds > 0) & ~waits).double()).minimum(high[packets])
-            extra = more[end, "size", "total"] - count * (
-                self.real[HEADER] + self.sender.meter.link
-            )
-            each = (
-                (extra / count + 1e-3)
-                .floor()
-                .nan_to_num(0, 0, 0)
-                .clamp(min=0)
-                .minimum(high[payload])
-            )
-            slow = (seconds / count).nan_to_num(0, 0, 0).minimum(high[gap])
-            seconds = (seconds - count * slow).clamp(min=0)
-            for edit, cells in ((packets, count), (payload, each), (gap, slow)):
-                edits[edit].copy_(cells)
-            edits[Edit("padding", end)].copy_(extra - count * each)
-        rest = {
-            Edit("wait"): seconds,
-            Edit("replies"): more["reply", "size", "count"],
-            Edit("spacing"): 1 - wanted[OTHERS] / self.real[OTHERS],
-        }
-        rest |= {Edit(q.statistic, q.side): v for q, v in wanted.items() if q.kind == "header"}
-        for edit in rest.keys() & edits.keys():
-            edits[edit].copy_(rest[edit].where(rest[edit].isfinite(), edits[edit]))
-        return point
+        wanted = dict(zip(imitation.traits(self.names), traits, strict=True))
+        found = imitation.imitate(wanted, self._named(self.high), self.sender, self.real)
+        edits = (
+            found[edit].where(found[edit].isfinite(), start) if edit in found else start
+            for edit, start in self._named(self.start).items()
+        )
+        return torch.stack([amount.expand(traits.shape[1:]) for amount in edits])
 
     def locate(self, x: Tensor) -> Tensor:
         cells = self._decode(x, {key: self.cells[key] for key in self.cells.whole})
-        return self.towards(self._traits(self.sender.measure(cells, x.shape[:-1])))
+        measured = self.sender.measure(cells, x.shape[:-1])
+        return self.towards(torch.stack([measured[q] for q in imitation.traits(self.names)]))
 
     def sample(self) -> Tensor:
         """Amounts of every order of magnitude."""
@@ -293,52 +209,13 @@ class Edits(RawRegion):
         """Whether no proof rules a row out. Only the edits themselves show that it can be sent."""
         return self.outer_box().contains(x)
 
-    # What proofs cover.
+    @cached_property
+    def _ranges(self) -> Ranges:
+        return Ranges(self.sender, self.cells, self.real, Allowance(*self.budget[0]))
 
     def ranges(self, columns: Iterable[str]) -> dict[str, Interval]:
-        """The least and most that any edits make of each number. NaN stands for an empty cell."""
-        sender, budget, found = self.sender, Allowance(*self.budget[0]), {}
-        limits = Limits(self.real, budget, sender.meter, sender.ends)
-        old, anything = Edited(self.real, {}, sender.meter), torch.full_like(budget.bytes, inf)
-        for name in columns:
-            if name in sender.spaced:
-                own = self.cells[name]
-                found[name] = Interval(own.clamp(max=1).where(budget.spacing > 0, own), own)
-            elif name in sender.moved or name in sender.reach:
-                found[name] = self._range(name, limits, old)
-            elif name not in sender.fixed:
-                found[name] = Interval(-anything, anything)
-        return found
-
-    def _range(self, name: str, limits: Limits, old: Edited) -> Interval:
-        sender, own = self.sender, self.cells[name]
-        low = high = own
-        if formula := sender.moved.get(name):
-            before, tolerance = self.before[name], sender.meter.tolerance
-            least, most = interval(formula, limits, old)
-            moves = (least != before) | (most != before)
-            if name in sender.unset:
-                moves = moves | (own.isnan() & limits.moves)
-            moves = moves & (before.isfinite() | limits.moves)
-            trusted = agrees(own, before, tolerance) | own.isnan()
-            slack = (own - before).abs().nan_to_num() + 1e-6 * (least % 1 != 0)
-            least = (least - slack).where(trusted, own.clamp(max=0).minimum(least))
-            most = (most + slack).where(trusted, inf)
-            low, high = least.fmin(own).where(moves, own), most.fmax(own).where(moves, own)
-        if reach := sender.reach.get(name):
-            moves = self._reaches(name)
-            least = interval(reach.low, limits, old).low if reach.low else NOTHING - inf
-            most = interval(reach.high, limits, old).high if reach.high else NOTHING + inf
-            low, high = low.fmin(least).where(moves, low), high.fmax(most).where(moves, high)
-        return Interval(low, high)
-
-    def _reaches(self, name: str) -> Tensor:
-        """The rows on which a column with no formula can move. An unexplained one does on all."""
-        moves = self.budget[0, :3].sum(0) > 0
-        if (reach := self.sender.reach.get(name)) is None:
-            return moves | True
-        old = Edited(self.real, {}, self.sender.meter)
-        return (moves | reach.free) & (value(reach.when, old, old) if reach.when else True)
+        """The least and most that any edits make of each of these numbers that is not fixed."""
+        return {name: self._ranges.of(name) for name in columns if name not in self.sender.fixed}
 
     def outer_box(self) -> Box:
         lo, hi = self._between(self.ranges(self.moving))
@@ -347,7 +224,7 @@ class Edits(RawRegion):
                 hi[:, column] = 1
         for name, group in self.space.groups.items():
             if name not in self.sender.fixed:
-                rows = self._reaches(name).to(lo.device)
+                rows = self._ranges.reaches(name).to(lo.device)
                 lo[rows, group], hi[rows, group] = 0, 1
         return Box(lo, hi)
 

@@ -57,20 +57,23 @@ def words(region: sb.Edits, point: Tensor) -> list[str]:
     ):
         edits, parts = dict(zip(region.names, numbers, strict=True)), []
         for (edit, amount), start in zip(edits.items(), starts, strict=True):
-            if amount == start or edit.name in ("payload", "gap"):
+            if amount == start or edit.name in ("payload", "gap", "place", "waits_at"):
                 continue
             match edit.name:
                 case "packets":
                     size, gap = (edits[edit._replace(name=name)] for name in ("payload", "gap"))
                     apart = "apart" if amount > 1 else "later"
                     part = f"{_counted(amount, 'packet')} of {size + header:,.0f} bytes, "
-                    part += f"{duration(gap)} {apart}"
+                    part += f"{duration(gap)} {apart}" + _before(
+                        edits.get(edit._replace(name="place"))
+                    )
                 case "padding":
                     part = f"{_counted(amount, 'byte')} of padding"
                 case "largest":
                     part = f"{_counted(amount, 'byte')} more on the largest packet"
                 case "wait":
                     part = f"a wait of {duration(amount)}"
+                    part += _before(edits.get(edit._replace(name="waits_at")))
                 case "replies":
                     part = f"{amount:,.0f} of them answered"
                 case "spacing":
@@ -85,6 +88,10 @@ def words(region: sb.Edits, point: Tensor) -> list[str]:
 def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{seconds * scale:,.6f}".rstrip("0").rstrip(".") + f" {unit}"
+
+
+def _before(place: float | None) -> str:
+    return "" if place is None else f" before own packet {place + 1:.0f}"
 
 
 def _counted(amount: float, thing: str) -> str:
