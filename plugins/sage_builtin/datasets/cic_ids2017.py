@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from sage_builtin.datasets.editions import Edition
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Official, Target, on_github
+from sage_builtin.meters.cicflowmeter import corrected, spelt
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -123,6 +124,7 @@ class CicIds2017(Official):
         {FOLDERS + path: sha256 for path, (_, sha256) in SAMPLE.items()},
     )
     editions = (FLOWS,)
+    meter = staticmethod(lambda: spelt(corrected(), FLOWS.header.split(",")))
     kind = "Label"
     categories = ("Protocol", "ICMP Code", "ICMP Type", "Flow ID", "Src IP", "Dst IP", "Timestamp")
     spellings: ClassVar = {"BENIGN": "normal"}

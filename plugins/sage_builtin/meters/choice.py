@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 import sage_bench as sb
-from sage_builtin.meters import argus, zeek
+from sage_builtin.meters import argus, cicflowmeter, netflow, nfstream, zeek
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 Variants = Callable[[list[str]], Iterable[sb.Meter]]
 METERS: dict[str, Variants] = {
     "argus": lambda columns: [argus.argus(), argus.unsw_nb15(), argus.wustl_iiot()],
+    "cicflowmeter": cicflowmeter.variants,
+    "netflow": lambda columns: [netflow.nfdump(), netflow.nprobe()],
+    "nfstream": nfstream.variants,
     "zeek": lambda columns: [zeek.zeek(), zeek.ton_iot()],
 }
 """Each meter's tables, one for each way in which it is exported, given a file's columns."""

@@ -12,6 +12,7 @@ ADDED = "(sent_packets - old(sent_packets))"
 DRAWN = "(reply_packets - old(reply_packets))"
 DELAY = "(seconds - old(seconds))"
 PADDING = "(sent_payload - old(sent_payload))"
+UNKNOWN = "sqrt(-1)"
 IDENTITY = "which connection it is"
 CONTENT = "what the attack says, and the victim's answer to it"
 NAME = re.compile(r'"[^"]*"|`(?P<quoted>[^`]+)`|(?<![\w.])(?P<bare>[A-Za-z_][\w.]*)')
@@ -24,6 +25,20 @@ def because(reason: str, columns: str) -> dict[str, str]:
 
 def anywhere(columns: str, **limits: Any) -> dict[str, sb.Reach]:
     return dict.fromkeys(columns.split(), sb.Reach(**limits))
+
+
+def flag_count(column: str, flag: str, side: str, tcp: str) -> dict[str, sb.Reach]:
+    """The packets of one end, or of the `"flow"`, that have a TCP flag. New ones may have any."""
+    ends, packets = (
+        (("sent", "reply"), "packets") if side == "flow" else ([side], f"{side}_packets")
+    )
+    low, high = column, f"{column} + {packets} - old({packets})"
+    if flag in ("psh", "urg"):  # a connection works with or without them
+        free = " + ".join(f"{end}_rewritten" for end in ends)
+        low, high = f"max({column} - ({free}), 0)", f"min({high} + {free}, {packets})"
+    elif flag in ("ece", "cwr"):  # the victim sets them too, once it is asked to
+        low, high = "0", packets
+    return {column: sb.Reach(low=low, high=high, when=tcp, free=True)}
 
 
 def changed(meter: sb.Meter, **changes: Any) -> sb.Meter:
@@ -62,6 +77,7 @@ def renamed(meter: sb.Meter, names: Mapping[str, str]) -> sb.Meter:
     }
     changes |= {key: columns(getattr(meter, key)) for key in ("spaced", "unset")}
     changes |= {key: formula(getattr(meter, key)) for key in ("tcp", "idle", "timeout")}
+    changes["expects"] = {formula(rows): formula(claim) for rows, claim in meter.expects.items()}
     for key in ("reads", "allows"):
         changes[key] = {name: formula(text) for name, text in getattr(meter, key).items()}
     return meter.model_copy(update=changes)

@@ -58,7 +58,7 @@ def allowance(sender: CompiledSender, real: Values, level: int) -> Allowance:
 def attainable(sender: CompiledSender, real: Values, budget: Allowance) -> Allowance:
     """The finite part of a budget that attacks use, which keeps the flow within its timeout."""
     packets = budget.packets.minimum((budget.bytes / real[HEADER]).floor()).clamp(max=MOST_PACKETS)
-    left = MARGIN * _limit(sender, real, "timeout") - real[SECONDS].nan_to_num()
+    left = MARGIN * (_limit(sender, real, "timeout") - real[SECONDS].nan_to_num())
     seconds = budget.seconds.minimum(left).clamp(0, MOST_SECONDS)
     packets = packets.minimum((seconds / LEAST_GAP).floor())
     return Allowance(packets, budget.bytes.clamp(max=2**40), seconds, budget.spacing)

@@ -54,6 +54,8 @@ class CompiledSender:
     """The first formula that gives a number counts."""
     conditions: dict[str, Node]
     """What the meter `allows`, and its `idle` and `timeout`."""
+    expects: dict[str, tuple[Node, Node]]
+    """By each claim's text, the rows that it is about, and the claim."""
     packets: pd.DataFrame | None = None
     """The table's, if it has any."""
 
@@ -85,7 +87,12 @@ class CompiledSender:
             for listed in (meter.reach, meter.spaced, meter.unset)
         )
         fixed = names.present(meter.fixed)
-        return cls(stated, moved, reach, bounded, spaced, fixed, unset, reads, conditions)
+        expects = {
+            claim: (names.tree(rows, True), names.tree(claim, True))
+            for rows, claim in meter.expects.items()
+            if names.has_all(rows) and names.has_all(claim)
+        }
+        return cls(stated, moved, reach, bounded, spaced, fixed, unset, reads, conditions, expects)
 
     @property
     def meter(self) -> Meter:
@@ -105,6 +112,7 @@ class CompiledSender:
         trees = [Node.of("column", name) for name in (*self.moved, *self.spaced, *self.bounded)]
         trees += [*self.moved.values(), *self.conditions.values(), *(t for _, t in self.reads)]
         trees += [tree for reach in self.reach.values() for tree in reach[:3] if tree]
+        trees += [tree for pair in self.expects.values() for tree in pair]
         nodes = (node for tree in trees for node in tree.walk() if node.op in ("column", "is"))
         return [node for node in dict.fromkeys(nodes) if isinstance(node.args[0], str)]
 

@@ -67,6 +67,8 @@ class Meter(Settings):
     """A quantity's formula over columns, where no column is a plain multiple of it."""
     unset: list[str] = Field(default=[])
     """Columns that the meter leaves empty until a flow has a duration."""
+    expects: dict[str, str] = Field(default={})
+    """What tells it from its variants: a condition that picks real rows, and what they all meet."""
     tcp: str | None = None
     """The condition on which a row is TCP. Without it, any row may be."""
     adds: Literal["first", "last"] = "last"
@@ -78,6 +80,12 @@ class Meter(Settings):
     """The bytes that it counts for each packet besides the IP packet's."""
     least_frame: NonNegativeInt = 0
     """The size to which a shorter packet is filled up before it is counted."""
+    filling: NonNegativeInt = 0
+    """The bytes of that filling that it may take for the payload of an empty UDP packet."""
+    counts_first_twice: bool = False
+    """Its quantities include a copy of the flow's first packet."""
+    skips_ties: bool = False
+    """Its statistics of gaps leave out those of no length."""
     tick: PositiveFloat = 1e-6
     """The resolution of its clock, in seconds."""
     idle: str | None = None

@@ -32,7 +32,11 @@ def fit_sender(stated: Sender, frame: pd.DataFrame) -> Sender:
         raise InputError(f"no column is one that {meter.name} writes.")
     cells = sender.cells(frame)
     real = Edited(measured := sender.measure(cells, (len(frame),)), {}, meter)
-    for claim, (met, known) in _units(measured).items():
+    expected_of = {
+        claim: (value(holds, real, real), value(rows, real, real))
+        for claim, (rows, holds) in sender.expects.items()
+    }
+    for claim, (met, known) in (_units(measured) | expected_of).items():
         if (check := _check(claim, met, known)) and check["share"] < ENOUGH:
             raise InputError(
                 f"these rows are not as {meter.name} writes them: {claim} in only "
@@ -55,10 +59,17 @@ def fit_sender(stated: Sender, frame: pd.DataFrame) -> Sender:
             f"these rows are not as {meter.name} writes them: {len(failed)} of {len(checks)} "
             f"formulas fail, such as {worst['relation']}, met by {worst['share']:.0%} of them."
         )
+    for name, column in match_names(meter.reach, sender.bounded).items():
+        check = None if column in sender.moved else _within_reach(sender, column, real)
+        if check and check["share"] < ENOUGH:
+            checks.append(check | {"used": False})
+            failed.append(name)
     changes: dict[str, Any] = {
         key: {name: entry for name, entry in getattr(meter, key).items() if name not in failed}
         for key in ("moved", "reach")
     }
+    if _never_filled(measured, meter.least_frame):
+        changes |= {"least_frame": 0, "filling": 0}
     if isinstance(meter.timeout, int | float):
         met = real[SECONDS] <= meter.timeout * 1.001
         if check := _check(f"seconds <= {meter.timeout:g}", met, real[SECONDS].isfinite()):
@@ -69,6 +80,29 @@ def fit_sender(stated: Sender, frame: pd.DataFrame) -> Sender:
 
 def agrees(cell: Tensor, expected: Tensor, tolerance: float) -> Tensor:
     return (cell - expected).abs() <= tolerance * expected.abs() + 2e-6
+
+
+def _within_reach(sender: CompiledSender, column: str, real: Edited) -> dict[str, Any] | None:
+    """A real cell is the result of no edit, so it lies within the limits of all edits."""
+    low, high, when, _ = sender.reach[column]
+    cell = real[column]
+    outside = torch.zeros_like(cell, dtype=torch.bool)
+    for limit, sign in ((low, -1), (high, 1)):
+        if limit:
+            edge = value(limit, real, real)
+            outside |= (sign * (cell - edge) > 0) & ~agrees(cell, edge, sender.meter.tolerance)
+    known = cell.isfinite() & (value(when, real, real) if when else True)
+    return _check(f"{column} is within its limits", ~outside, known)
+
+
+def _never_filled(real: Values, least_frame: int) -> bool:
+    """Whether the rows show, of both ends, frames that were captured without their filling."""
+
+    def short(end: str) -> Tensor:
+        count, total, least = (real[end, "size", s] for s in ("count", "total", "min"))
+        return (count > 0) & (least.fmin(total / count) < least_frame)
+
+    return all(short(end).any() for end in ENDS)
 
 
 def _units(real: Values) -> dict[str, tuple[Tensor, Tensor]]:

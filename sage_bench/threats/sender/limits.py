@@ -2,7 +2,7 @@
 
 This is what proofs cover. Packets may be added anywhere, with any sizes and gaps, and each may
 draw a reply with no payload. Any packet may be padded or held back. The flow, with those replies,
-lasts no more than the budget longer.
+lasts no more than the budget longer, and its sender stays the one who began it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from torch import Tensor, inf
 from sage_bench.threats.formulas.intervals import Interval
 from sage_bench.threats.sender import quantities
 from sage_bench.threats.sender.declaration import Meter
-from sage_bench.threats.sender.quantities import FIELDS, IS_TCP, MTU, SECONDS, Quantity
+from sage_bench.threats.sender.quantities import FIELDS, IS_TCP, MTU, REWRITTEN, SECONDS, Quantity
 
 
 class Allowance(NamedTuple):
@@ -33,11 +33,14 @@ class _Series(NamedTuple):
 
     added: Tensor
     growth: Tensor
-    """Of its total."""
+    """What may be shared out among all its values, old or new."""
     least: Tensor
-    """A new value."""
+    bare: Tensor
+    """The least and the most that a new value is without any of that growth."""
     most: Tensor
     """Any value."""
+    loss: Tensor
+    """What its old values may lose in all."""
 
 
 class Limits(dict):
@@ -58,67 +61,122 @@ class Limits(dict):
         if not isinstance(key, Quantity):
             return Interval.around(real, real)
         if key.kind == "header":
-            field, tcp = FIELDS[key.statistic], self.real[IS_TCP] != 0
-            held = (key.side in self.ends) & (tcp | (not field.tcp_only))
-            silent = (self.real[key.side, "size", "count"] == 0) & (self.budget.packets > 0)
-            low, high, moves = real.clamp(max=0), real.clamp(min=field.largest), held | silent
+            low, high, moves = self._field(key.side, key.statistic)
         else:
             (low, high), moves = self._range(*key), self.moves
-        if key.kind == "gap" and key.statistic != "count":
-            low, high = (low - self.meter.tick).maximum(low.clamp(max=0)), high + self.meter.tick
+            low = low.nan_to_num()
+        if key.kind == "gap" and key.statistic != "count":  # both of a gap's ends are rounded
+            longest = self.real[SECONDS].maximum(self.real[key.side, "gap", "total"].nan_to_num())
+            high = high.fmin(longest + self.seconds) + 2 * self.meter.tick
+            low = (low - self.meter.tick).maximum(low.clamp(max=0))
         self[key] = Interval.around(low.where(moves, real), high.where(moves, real))
         return self[key]
 
-    def _series(self, side: str, kind: str) -> _Series:
+    def _field(self, side: str, name: str) -> tuple[Tensor, Tensor, Tensor]:
+        real, count = self.real[side, "header", name], self.real[side, "size", "count"]
+        held, tcp = side in self.ends, self.real[IS_TCP] != 0
+        if name == REWRITTEN:
+            return real, count, held & tcp
+        silent = (count == 0) & (self.budget.packets > 0)
+        moves = (silent | held & (count != 0)) & (tcp | (not FIELDS[name].tcp_only))
+        return real.clamp(max=0), real.clamp(min=FIELDS[name].largest), moves
+
+    def _gaps(self, side: str) -> _Series:
+        """A new packet may also lie where only the other side had any."""
+        packets, total = self.budget.packets, self.real[side, "gap", "total"]
+        zero, largest = torch.zeros_like(packets), self.real[side, "gap", "max"].fmin(total)
+        outside = (self.real[SECONDS] - self._surely(side)).clamp(min=0).where(packets > 0, 0)
+        added = packets * (2 if side == "flow" else 1)
+        most = largest.maximum(outside) + self.seconds
+        return _Series(added, self.seconds + outside, zero, zero, most, zero)
+
+    def _surely(self, side: str) -> Tensor:
+        """The seconds that a side spans at least. If ties are skipped, all gaps but one may be."""
+        total, count = (self.real[side, "gap", s] for s in ("total", "count"))
+        return total / count.clamp(min=1) if self.meter.skips_ties and side != "flow" else total
+
+    def _sizes(self, side: str, kind: str) -> _Series:
         real, packets, meter = self.real, self.budget.packets, self.meter
         largest, zero = real[side, kind, "max"], torch.zeros_like(packets)
         held, answered = side in (*self.ends, "flow"), side != "sent" or len(self.ends) == 2
-        added = packets * (2 if side == "flow" else 1)
-        if kind == "gap":  # a new packet may also lie where only the other side had any
-            outside = (real[SECONDS] - real[side, kind, "total"]).clamp(min=0)
-            growth = self.seconds + outside.where(packets > 0, 0)
-            return _Series(added, growth, zero, largest.fmin(real[side, kind, "total"]) + growth)
         growth = self.budget.bytes if held else zero
+        header = torch.where(real[IS_TCP] == 1, quantities.TCP_HEADER, quantities.UDP_HEADER)
         if kind == "payload":
-            cap = MTU - quantities.UDP_HEADER
-            return _Series(added, growth, zero, (largest + growth).clamp(max=cap).maximum(largest))
-        link = max(meter.link, meter.least_frame - quantities.UDP_HEADER)
-        bare = quantities.LARGEST_HEADER + meter.link
-        most = (largest + growth + link * held).clamp(max=MTU + meter.link).maximum(largest)
-        if held and link:
-            growth = growth + packets * link
-        if answered:
-            growth, most = growth + packets * bare, most.where(packets == 0, most.clamp(min=bare))
-        least = torch.where(real[IS_TCP] == 1, quantities.TCP_HEADER, quantities.UDP_HEADER)
-        return _Series(added, growth, zero + least + meter.link, most)
+            filling = (meter.filling + quantities.UDP_HEADER - header).clamp(min=0)
+            least, bare, cap = zero, zero + filling, MTU - header
+        else:
+            least, cap = zero + header + meter.link, zero + MTU + meter.link
+            reply = torch.where(real[IS_TCP] == 0, least, quantities.LARGEST_HEADER + meter.link)
+            own = (meter.least_frame - least).clamp(min=0) + meter.link  # its IP bytes are growth
+            bare = reply.clamp(min=meter.least_frame) if answered else own
+        bare = bare.where(packets > 0, 0)
+        most = (largest.maximum(bare) + growth).clamp(max=cap).maximum(largest)
+        loss = zero
+        if meter.counts_first_twice and side != "reply":  # the copy may be of another packet
+            first = real["sent", kind, "max"].fmin(real["sent", kind, "total"])
+            growth, loss = 2 * growth + bare, (first - least).clamp(min=0).where(packets > 0, 0)
+        return _Series(packets * (2 if side == "flow" else 1), growth, least, bare, most, loss)
 
     def _range(self, side: str, kind: str, statistic: str) -> tuple[Tensor, Tensor]:
-        added, growth, least, most = self._series(side, kind)
+        series = self._gaps(side) if kind == "gap" else self._sizes(side, kind)
+        added, growth, least, bare, most, loss = series
         count, total, real = (self.real[side, kind, s] for s in ("count", "total", statistic))
-        diluted = ((total + added * least) / (count + added).clamp(min=1)).where(added < inf, least)
-        low_mean = diluted.minimum(total / count.clamp(min=1))
-        high_mean = ((total + growth) / count.clamp(min=1)).fmin(most)
+        surely, fewest = total - loss, count
+        if kind == "gap":
+            surely = self._surely(side)
+            fewest = count.where(surely == total, 1)
+        low_mean = torch.minimum(*_means(surely, count, added, least))
+        mean = total / count.clamp(min=1)
+        high_mean = torch.maximum(*_means(mean * fewest + growth, fewest, added, bare))
+        high_mean = high_mean.where(count > 0, growth + bare).fmin(most)
+        if kind != "gap":
+            high_mean = high_mean.fmin(mean + MTU + self.meter.link)
         smallest = self.real[side, kind, "min"]
         low_min = smallest.minimum(least).where((added > 0) | (kind == "gap"), smallest)
         match statistic:
             case "count":
                 return count, count + added
             case "total":
-                return total, total + growth
+                return surely, total + growth + (added * bare).nan_to_num(0, inf)
             case "mean":
                 return low_mean, high_mean
             case "min":
                 return low_min, (real + growth).where(count > 0, most).fmin(high_mean)
+            case "max" if kind == "gap":
+                return ((real - self.seconds) / (1 + added)).fmax(low_mean).minimum(real), most
             case "max":
-                return (real.minimum(low_mean) if kind == "gap" else real), most
+                return real, most
             case "nonzero":
-                return real, (count + added).where(growth > 0, real)
+                copied = self.meter.counts_first_twice & (added > 0) & (real > 0)
+                return real - copied.double(), (count + added).where(growth + bare > 0, real)
             case "first":
-                return torch.zeros_like(real), most
-        # New values lower no sum of squared deviations, and padding its root by at most itself.
-        root = (
-            (self.real[side, kind, "squares"] - total**2 / count.clamp(min=1)).clamp(min=0).sqrt()
-        )
-        padding = self.budget.bytes if side in (*self.ends, "flow") else 0
-        low = (root - padding).clamp(min=0) / (count + added).clamp(min=1).sqrt() * (kind != "gap")
-        return low.nan_to_num(), (most - low_min) / 2**0.5
+                return real.where(added == 0, 0), most.fmin(real.maximum(bare) + growth)
+        low, high = self._deviation(side, kind, series, fewest)
+        widest = (most - low_min.nan_to_num()) / (2**0.5 if self.meter.sample_deviation else 2)
+        return low, high.fmin(widest)
+
+    def _deviation(
+        self, side: str, kind: str, series: _Series, fewest: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The root of a sum of squared deviations moves by no more than the values do in all.
+
+        New sizes only add to that sum. A new packet within a gap lowers the squares of the gaps.
+        """
+        added, growth, least, bare, _, loss = series
+        count, total, squares = (self.real[side, kind, s] for s in ("count", "total", "squares"))
+        freedom, mean = fewest - int(self.meter.sample_deviation), total / count.clamp(min=1)
+        if kind == "gap":
+            blurred = (squares / freedom.clamp(min=1)).sqrt() + 2 * self.meter.tick
+            return torch.zeros_like(added), blurred + growth / freedom.clamp(min=1).sqrt()
+        spread, change = (squares - total * mean).clamp(min=0), growth + loss
+        low = (spread.sqrt() - change).clamp(min=0) / (freedom + added).clamp(min=1).sqrt()
+        farthest = (mean - least.minimum(bare)).abs().maximum((mean - bare).abs())
+        variance = torch.maximum(*_means(spread, freedom.clamp(min=0), added, farthest**2))
+        high = variance.sqrt() + change / freedom.clamp(min=1).sqrt()
+        return low, high.where(count > 0, inf)
+
+
+def _means(total: Tensor, count: Tensor, added: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean with none and with all of the added values. With some, it lies between."""
+    diluted = (total + added * value) / (count + added).clamp(min=1)
+    return total / count.clamp(min=1), diluted.where(added < inf, value)

@@ -1,8 +1,12 @@
 """What the edits that attacks try do to a flow's quantities, exactly.
 
-Packets are added in bursts of one size and one gap, before the flow's first packet or after its
-last, so every real gap survives. The far end adds its bursts before its own first packet. Padding
-is the same on each packet, and the largest may get more. A wait lengthens the sender's longest gap.
+Packets are added in bursts of one size and one gap, so that every real gap survives. The sender's
+come before the flow's first packet, each followed by its gap, or after its last, each following
+its gap. The far end's come where its first packet was, each followed by its gap, which delays all
+the rest; at the least gap they take no time. A drawn reply has no payload and falls inside the
+flow. Padding is the same on each packet, and the first of the largest may get more. A wait
+lengthens the sender's longest gap or, if it has none, holds back the far end's first packet.
+
 Where a row does not determine a quantity after some edit, that quantity is NaN, and the edit is not
 tried on meters that report it.
 """
@@ -51,6 +55,10 @@ class Edited(dict):
     def edit(self, name: str, side: str = "sent", burst: int = 0) -> Tensor:
         return self.edits.get(Edit(name, side, burst), NOTHING)
 
+    def gap(self, burst: Edit) -> Tensor:
+        gap = self.edit("gap", burst.side, burst.burst)
+        return gap if burst.side == "sent" else gap * (gap > LEAST_GAP)
+
     def bursts(self, side: str) -> list[Edit]:
         return [e for e in self.edits if e.name == "packets" and side in (e.side, "flow")]
 
@@ -85,8 +93,12 @@ class Edited(dict):
 
     def _added(self, side: str, kind: str) -> list[tuple[Tensor, Tensor]]:
         """Each group of new packets: how many, and their size, payload or gap."""
-        name = "gap" if kind == "gap" else "payload"
-        groups = [(self.edits[b], self.edit(name, b.side, b.burst)) for b in self.bursts(side)]
+        groups = [
+            (self.edits[b], self.gap(b) if kind == "gap" else self.edit("payload", *b[1:]))
+            for b in self.bursts(side)
+        ]
+        if kind == "gap" and self.meter.skips_ties:
+            groups = [(count * (gap > 0), gap) for count, gap in groups]
         if side != "sent" and Edit("replies") in self.edits:
             groups.append((self.edit("replies"), NOTHING + (nan if kind == "gap" else 0)))
         if (side, kind, self.meter.adds) == ("sent", "gap", "last"):
@@ -100,7 +112,7 @@ class Edited(dict):
         """The sender's first new gap also spans the time from its last packet to the flow's."""
         tail = (self.own("flow", "gap", "total") - self.own("sent", "gap", "total")).clamp(min=0)
         for burst in self.bursts("reply"):
-            tail = tail + self.edits[burst] * self.edit("gap", *burst[1:])
+            tail = tail + self.edits[burst] * self.gap(burst)
         opened, first, rest = NOTHING, NOTHING, []
         for count, gap in bursts:
             opens = count.clamp(max=1) * (1 - opened)
@@ -137,7 +149,7 @@ class Edited(dict):
             case "nonzero":
                 return torch.where(padding > 0, count, real + (extra > 0) * (largest == 0))
             case "first":
-                return real + each + _times(extra, torch.where(count == 1, 1.0, nan))
+                return real + each + extra * (real == largest)
         return real + each + (extra if statistic == "max" else extra * (count == 1))
 
     def _delayed(self, side: str, statistic: str) -> Tensor:
@@ -159,7 +171,7 @@ class Edited(dict):
         else:
             real = real + (wait * (count == 1) if statistic == "min" else wait)
         for burst in self.bursts("reply"):  # likewise the far end's burst between two sent packets
-            slow = (self.edits[burst] > 0) & (self.edit("gap", *burst[1:]) > LEAST_GAP)
+            slow = (self.edits[burst] > 0) & (self.gap(burst) > 0)
             real = real.where(~slow | (count == 0), nan)
         return real
 

@@ -49,6 +49,8 @@ IS_TCP = Quantity("flow", "header", "tcp")
 """1, 0, or where the meter does not tell, NaN."""
 OTHERS = Quantity("flow", "others", "total")
 """The sum of the counts over other connections, this one left out."""
+REWRITTEN = "rewritten"
+"""Of an end: how many of its own packets the attacker gave other flags. Attacks change none."""
 SECONDS = Quantity("flow", "gap", "total")
 
 
@@ -63,7 +65,8 @@ def _names() -> dict[str, Quantity]:
                 names[f"{prefix}{kind}_{statistic}"] = Quantity(side, kind, statistic)
         if side in ENDS:
             names[f"{prefix}packets_with_payload"] = Quantity(side, "payload", "nonzero")
-            names |= {f"{prefix}{field}": Quantity(side, "header", field) for field in FIELDS}
+            for field in (*FIELDS, REWRITTEN):
+                names[f"{prefix}{field}"] = Quantity(side, "header", field)
     return names
 
 
@@ -87,6 +90,8 @@ def complete(
     known[HEADER] = torch.where(known[IS_TCP] == 0, UDP_HEADER, TCP_HEADER).double()
     fill(("reply", "size", "count"), (packets("flow") - packets("sent")).nan_to_num())
     fill(("flow", "size", "count"), packets("sent") + packets("reply"))
+    for end in ENDS:
+        fill((end, "header", REWRITTEN), 0.0)
     for side in SIDES:
         fill((side, "payload", "count"), packets(side))
         fill((side, "gap", "count"), (packets(side) - 1).clamp(min=0))
