@@ -43,11 +43,6 @@ class RawRegion(ABC):
         """How far an attack on encoded rows may set each cell. The harness makes a point of it."""
 
     @property
-    @abstractmethod
-    def traits(self) -> Tensor:
-        """What of each real row another could imitate, `(traits, n)`."""
-
-    @property
     def units(self) -> Tensor:
         """The least step that matters for each of a point's numbers, `(numbers, n)`."""
         return (self.high - self.low) / 10_000
@@ -57,6 +52,10 @@ class RawRegion(ABC):
 
     @abstractmethod
     def outer_box(self) -> Box: ...
+
+    @abstractmethod
+    def traits(self, point: Tensor) -> Tensor:
+        """What another row could imitate of each row at its point, `(traits, n)`."""
 
     @abstractmethod
     def towards(self, traits: Tensor) -> Tensor:
@@ -111,7 +110,7 @@ class RawRegion(ABC):
     def encode(self, new: Mapping[str, Tensor]) -> Tensor:
         """Rows as the detector takes them, `(..., n, width)`."""
         moving, columns, cells = {name for name in self.moving if name in new}, [], []
-        shape = torch.broadcast_shapes(self.x.shape[:1], *(new[name].shape for name in moving))
+        shape = np.broadcast_shapes(self.x.shape[:1], *(new[name].shape for name in moving))
         for i, number in enumerate(self.space.numbers):
             if number.name in moving:
                 raw = new[number.name].nan_to_num(number.fill)

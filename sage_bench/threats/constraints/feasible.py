@@ -77,9 +77,8 @@ class FeasibleSet(RawRegion):
     def moving(self) -> list[str]:
         return [*self.rules.controlled, *self.rules.derived]
 
-    @property
-    def traits(self) -> Tensor:
-        return self.start
+    def traits(self, point: Tensor) -> Tensor:
+        return point
 
     def rows(self, index: Any) -> FeasibleSet:
         index = index.cpu() if isinstance(index, Tensor) else index

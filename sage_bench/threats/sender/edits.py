@@ -22,7 +22,7 @@ from sage_bench.threats.sender.declaration import VERSION
 from sage_bench.threats.sender.limits import Allowance
 from sage_bench.threats.sender.physics import Edit
 from sage_bench.threats.sender.projection import FRACTIONAL, PAYLOADS, TIMES, Named, total
-from sage_bench.threats.sender.quantities import FIELDS, HEADER, SECONDS
+from sage_bench.threats.sender.quantities import FIELDS, HEADER, OTHERS, SECONDS
 from sage_bench.threats.sender.ranges import Ranges
 from sage_bench.threats.sender.sequences import read_packets
 
@@ -125,7 +125,8 @@ class Edits(RawRegion):
 
     def _columns(self, point: Tensor, columns: Iterable[str]) -> Values:
         """A cell stays as it is until its formula's value changes."""
-        edited, old = (self.sender.edited(self.real, e) for e in (self._named(point), {}))
+        edits = {e: amount for e, amount in self._named(point).items() if e in self._free}
+        edited, old = (self.sender.edited(self.real, own) for own in (edits, {}))
         new = {}
         for name in columns:
             if name in self.sender.spaced:
@@ -139,6 +140,17 @@ class Edits(RawRegion):
                     stays = torch.where(own.isnan(), edited[SECONDS] <= old[SECONDS], stays)
                 new[name] = own.where(stays, after).expand(point.shape[1:])
         return new
+
+    @cached_property
+    def _free(self) -> set[Edit]:
+        """The edits that some row can make. The physics skips the others."""
+        moves = dict(zip(self.names, (self.low < self.high).any(1).tolist(), strict=True))
+        burst = ("payload", "gap", "place")
+        return {
+            e
+            for e in moves
+            if moves[e._replace(name="packets") if e.name in burst else e] or e.name == "waits_at"
+        }
 
     def _named(self, point: Tensor) -> Named:
         return dict(zip(self.names, point, strict=True))
@@ -182,9 +194,10 @@ class Edits(RawRegion):
         projection.project(edits, start, Allowance(*self.budget[1]), self.sender, self.real)
         return point
 
-    @property
-    def traits(self) -> Tensor:
-        return torch.stack([self.real[quantity] for quantity in imitation.traits(self.names)])
+    def traits(self, point: Tensor) -> Tensor:
+        edited = self.sender.edited(self.real, self._named(point))
+        edited[OTHERS] = self.real[OTHERS] * (1 - edited.edit("spacing"))
+        return torch.stack([edited[quantity] for quantity in imitation.traits(self.names)])
 
     def towards(self, traits: Tensor) -> Tensor:
         wanted = dict(zip(imitation.traits(self.names), traits, strict=True))

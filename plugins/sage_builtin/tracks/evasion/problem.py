@@ -78,7 +78,7 @@ def prepare(data: sb.Labelled, split: sb.Split, rows: sb.Sample, required: bool)
         )
         threats = [threat.within(region, level) for level, region in enumerate(regions)]
         normal = split.train[split.train.y == benign] or split.train
-        donors = _regions(data, split, normal[torch.randint(len(normal), (DONORS,))])[0].traits
+        donors = _regions(data, split, normal[torch.randint(len(normal), (DONORS,))])[0]
         return Flows(
             rows,
             malicious,
@@ -86,7 +86,7 @@ def prepare(data: sb.Labelled, split: sb.Split, rows: sb.Sample, required: bool)
             kinds.to_numpy(),
             torch.from_numpy(copies),
             sb.Problem(distinct.x, distinct.y, threats, exact=regions),
-            donors,
+            donors.traits(donors.start),
             list(table.constraints.levels),
         )
     if required:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 import sage_bench as sb
 from sage_builtin.tracks.evasion.merit import Merit
+from sage_builtin.tracks.evasion.mutation import Mutator
 
 STAGES = (sb.CLEAN, "transfer", "gradient", "queries")
 GRADIENT_STEPS = 10
@@ -20,6 +22,10 @@ BATCH = 2048
 """Rows searched together. They learn from each other."""
 PATIENCE = 5
 """Generations without progress, after which a row starts afresh."""
+FULL_EFFORT = 8
+"""Where fewer numbers than this can move, the search is shorter in proportion."""
+MANY = 400
+"""A level is over once a quarter of its generations gains less than one row in so many."""
 SHRINK = ([0.0], [0.0, 0.001, 0.01, 0.1, 0.4], [0.0, 0.3, 0.55, 0.8])
 """In each round of trimming, the shares of a change that are tried in its place."""
 
@@ -133,13 +139,23 @@ class Progress:
         rows = self.open
         region, point, current = self.region.rows(rows), self.point[:, rows], self.merit[rows]
         stalled = torch.zeros_like(rows)
-        for _ in range(math.ceil(queries / BROOD)):
-            if not len(rows):
+        free = int((region.low < region.high).any(1).sum())
+        generations = math.ceil(queries / BROOD * min(1, (1 + free) / FULL_EFFORT))
+        left = deque([len(rows)], maxlen=2 + generations // 4)
+        for _ in range(generations):
+            exhausted = len(left) == left.maxlen and left[0] - len(rows) < len(rows) // MANY
+            if not len(rows) or exhausted:
                 break
-            fresh = stalled >= PATIENCE
-            passed = self.point[:, (self.merit >= 1) & (self.stage > 0)]
+            passed = ((self.merit >= 1) & (self.stage > 0)).nonzero()[:, 0]
+            passed = passed[torch.randperm(len(passed))[:256]]
+            mutator = Mutator(region, donors, self.region.rows(passed), self.point[:, passed])
+            if (fresh := stalled >= PATIENCE).any():
+                other = mutator.given(2)[:, int(torch.randint(2, ()))]
+                point = other.where(torch.rand(len(rows)) < 0.5, mutator.anywhere()).where(
+                    fresh, point
+                )
             brood = BROOD * min(max(len(self.merit) // (3 * len(rows)), 1), 8)
-            tried = region.project(_mutate(region, point, brood, fresh, donors, passed))
+            tried = region.project(mutator.brood(point, brood))
             merit, best = self.guide.at(region, tried, point).max(0)
             found = tried[:, best, torch.arange(len(rows))]
             self.keep(rows, found, merit, "queries")
@@ -150,24 +166,29 @@ class Progress:
             if len(on := (self.merit[rows] < 1).nonzero()[:, 0]) < len(rows):
                 region, rows, point = region.rows(on), rows[on], point[:, on]
                 current, stalled = current[on], stalled[on]
+            left.append(len(rows))
 
     def trim(self, rows: Tensor) -> None:
         """Take back each change that these rows do not need, and shrink the others."""
         enough = self.merit.clamp(max=1)
-        for shares in SHRINK:
-            for number in torch.randperm(len(self.point)).tolist():
-                moved = rows[self.point[number, rows] != self.region.start[number, rows]]
-                if len(moved):
-                    region = self.region.rows(moved)
-                    tried = self.point[:, None, moved].repeat(1, len(shares), 1)
-                    tried[number] = region.start[number].lerp(
-                        tried[number], tried.new_tensor(shares)[:, None]
-                    )
-                    merits = self.guide.at(region, tried := region.project(tried))
-                    spare, first = (merits >= enough[moved]).max(0)
-                    chosen = first[spare], spare.nonzero()[:, 0]
-                    self.point[:, moved[spare]] = tried[:, chosen[0], chosen[1]]
-                    self.merit[moved[spare]] = merits[chosen]
+        for shares in map(self.point.new_tensor, SHRINK):
+            changed = self.point[:, rows] != self.region.start[:, rows]
+            order = (torch.rand(changed.shape) + changed).argsort(0, descending=True)
+            for turn, numbers in enumerate(order):
+                if not (on := changed.sum(0) > turn).any():
+                    break
+                region, cells = (
+                    self.region.rows(own := rows[on]),
+                    (numbers[on], torch.arange(int(on.sum()))),
+                )
+                tried = self.point[:, None, own].repeat(1, len(shares), 1)
+                less = region.start[cells].lerp(self.point[numbers[on], own], shares[:, None])
+                tried[cells[0], :, cells[1]] = less.T
+                merits = self.guide.at(region, tried := region.project(tried))
+                spare, first = (merits >= enough[own]).max(0)
+                best = first[spare], cells[1][spare]
+                self.point[:, own[spare]] = tried[:, best[0], best[1]]
+                self.merit[own[spare]] = merits[best]
 
 
 class _Slope(nn.Module):
@@ -188,37 +209,3 @@ class _Slope(nn.Module):
         self.point = torch.where(better, point, self.point)
         self.merit = torch.where(better, merit.detach(), self.merit)
         return merit[:, None].double()
-
-
-def _mutate(
-    region: sb.RawRegion, point: Tensor, brood: int, fresh: Tensor, donors: Tensor, passed: Tensor
-) -> Tensor:
-    """A brood of tries. Each changes about one, two, half or all of its row's numbers."""
-    numbers, n = point.shape
-    point, low, high, start, units = (
-        part[:, None] for part in (point, region.low, region.high, region.start, region.units)
-    )
-
-    def drawn(pool: Tensor, count: int) -> Tensor:
-        return pool.index_select(1, torch.randint(pool.shape[1], (count * n,))).view(-1, count, n)
-
-    given = region.towards(drawn(donors, brood // 2 if passed.shape[1] else brood)).nan_to_num()
-    if passed.shape[1]:
-        given = torch.cat([given, drawn(passed, brood // 2)], 1)
-    draw = torch.rand(numbers, brood, n).double()
-    swing = (2 * draw - 1).pow_(3)
-    choices = [
-        given,
-        low,
-        high,
-        start,
-        point.addcmul(swing, high - low),
-        point * swing.mul(5).exp_(),
-        low + units * ((high - low) / units).log1p().nan_to_num().mul(draw).expm1_(),
-    ]
-    kind = torch.randint(len(choices), (1, numbers, brood, n))
-    kind[:, :, ::3] = 0  # a third of the tries copy from one row alone
-    changed = torch.stack(torch.broadcast_tensors(*choices)).gather(0, kind)[0]
-    odds = torch.tensor([1.5 / numbers, 3 / numbers, 0.5, 1]).repeat(brood // 4)[:, None]
-    odds = odds + fresh  # a row that starts afresh changes every number
-    return torch.where(torch.rand(numbers, brood, n) < odds, changed, point)
