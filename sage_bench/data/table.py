@@ -132,15 +132,15 @@ def _with_wild_cells_noted(table: Table, features: list[str]) -> Table:
     for name in features:
         if not pd.api.types.is_numeric_dtype(frame[name]):
             continue
-        values = floats(frame[name])
+        if _is_tame(values := floats(frame[name])):
+            continue
         finite = np.isfinite(values)
         if (beyond := finite & (abs(values) > HUGE)).any():
             frame[name] = np.where(beyond, np.copysign(np.inf, values), values)
             huge.append(_cells(name, beyond))
         if (finite := finite & ~beyond).any():
-            sample = values[finite][:: 1 + len(values) // 20_000]
-            low, middle, high = np.quantile(sample, [0.02, 0.5, 0.98])
-            if high > low and (far := finite & (abs(values - middle) > WILD * (high - low))).any():
+            middle, reach = _bulk(values[finite], len(values))
+            if (far := finite & (abs(values - middle) > reach)).any():
                 wild.append(_cells(name, far))
     notes = list(table.notes)
     if huge:
@@ -153,6 +153,20 @@ def _with_wild_cells_noted(table: Table, features: list[str]) -> Table:
             f"{', '.join(wild[:12])}{more}."
         )
     return replace(table, frame=frame, notes=notes)
+
+
+def _is_tame(values: np.ndarray) -> bool:
+    """Whether the least and the most show that no cell is missing, huge or wild."""
+    if not (abs(ends := np.array([values.min(), values.max()])) <= HUGE).all():
+        return False
+    middle, reach = _bulk(values, len(values))
+    return bool((abs(ends - middle) <= reach).all())
+
+
+def _bulk(values: np.ndarray, rows: int) -> tuple[float, float]:
+    """The middle of a column, and how far from it a cell may lie."""
+    low, middle, high = np.quantile(values[:: 1 + rows // 20_000], [0.02, 0.5, 0.98])
+    return middle, WILD * (high - low) if high > low else np.inf
 
 
 def _cells(column: str, chosen: np.ndarray) -> str:
