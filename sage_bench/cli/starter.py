@@ -13,8 +13,6 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from sage_bench.data import leaks
-from sage_bench.data.classes import sounding_harmless
 from sage_bench.data.read import MixedColumns
 from sage_bench.data.table import Labelled, label
 from sage_bench.engine.suite import SHIPPED
@@ -74,7 +72,7 @@ def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = No
     listed = {"benign", "drop", "auto_drop", *types}
     values = {key: value for key, value in settings.items() if key not in listed}
     values |= {key: value for key, value in dataset if key in values and gather(value, Path)}
-    likely = sounding_harmless(name for name in data.classes if name != table.benign)
+    hints = dataset.hints(table)
     text = template.render(
         out=out,
         model=model,
@@ -83,16 +81,14 @@ def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = No
         rows=len(data.y),
         classes=data.describe()["classes"],
         benign=list(table.merged) or table.benign,
-        likely=likely,
         heavy=[name for name in types["numbers"] if _is_heavy_tailed(table.frame[name])],
         drop=table.drop,
         types=types,
         meter=table.constraints.meter.name if isinstance(table.constraints, Sender) else None,
         evades=table.constraints is not None,
-        clock=next((n for n, why in table.drop.items() if why.startswith(leaks.CLOCK)), None),
-        address=next((n for n, why in table.drop.items() if why == leaks.ADDRESS), None),
+        **hints,
     )
-    return Starter(text, data, likely)
+    return Starter(text, data, hints["likely"])
 
 
 def _is_heavy_tailed(column: pd.Series) -> bool:

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import glob
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import Field, model_validator
 
 import sage_bench as sb
-from sage_builtin.datasets.classes import find_benign, merge_benign, tidy_classes, two_classes
+from sage_builtin.datasets.classes import (
+    find_benign,
+    merge_benign,
+    sounding_harmless,
+    tidy_classes,
+    two_classes,
+)
 from sage_builtin.datasets.events import Events
 from sage_builtin.datasets.labels import join_labels, named_after, tidy_labels
-from sage_builtin.datasets.leaks import LABEL, find_leaks
+from sage_builtin.datasets.leaks import ADDRESS, CLOCK, LABEL, find_leaks
 from sage_builtin.datasets.official import Target
 from sage_builtin.datasets.times import latest
 from sage_builtin.meters.captures import START
@@ -102,6 +108,15 @@ class OwnTable(sb.Dataset, sb.Layout):
 
     def load(self, folder: Path) -> sb.Table:
         return self._spelt()._load()
+
+    def hints(self, table: sb.Table) -> dict[str, Any]:
+        """For `init`: attack classes that sound harmless, and columns that could split the rows."""
+        classes = sorted(set(table.frame[table.label].unique()) - {table.benign})
+        return {
+            "likely": sounding_harmless(classes),
+            "clock": next((n for n, why in table.drop.items() if why.startswith(CLOCK)), None),
+            "address": next((n for n, why in table.drop.items() if why == ADDRESS), None),
+        }
 
     def _paths(self, setting: str) -> list[Path]:
         """The files that a setting names. Those of `path` exclude those of the others."""
