@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import sage_bench as sb
 from sage_builtin.datasets.editions import Edition
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Official
+from sage_builtin.meters import tshark
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,6 +70,7 @@ class EdgeIiotset(Official):
         "(https://doi.org/10.21227/mbc1-1h68) or https://www.kaggle.com/datasets/"
         "mohamedamineferrag/edgeiiotset-cyber-security-dataset-of-iot-iiot"
     )
+    meter = staticmethod(tshark.edge_iiotset)
     editions = (DNN, ML, CAPTURES)
     kind = "Attack_type"
     categories = (*ONE_HOT, *ADDRESSES, *CONTENT, "frame.time")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 import sage_bench as sb
 from sage_builtin.datasets.editions import Edition
 from sage_builtin.datasets.official import CLOCK, PORT, Official, Target, on_github
+from sage_builtin.meters import joy
 
 if TYPE_CHECKING:
     import numpy as np
@@ -49,6 +50,8 @@ class Luflow(Official):
         "db7847140f3ca4d6468ce3045b5b62abc92df980",
         {f"{day[:4]}/{day[5:7]}/{day}.zip": sha256 for day, (_, sha256) in DAYS.items()},
     )
+    meter = staticmethod(joy.luflow)
+    ends = "both"
     editions = (FLOWS,)
     kind = "label"
     categories = ("proto", "src_ip", "dest_ip")

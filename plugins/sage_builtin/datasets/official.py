@@ -72,7 +72,8 @@ class Official(sb.Dataset):
         edition, chosen, passed = self._find(folder)
         dropped = self._dropped(edition)
         names = {c: edition.rename.get(c, c) for c in edition.columns}
-        used = [c for c in edition.columns if names[c] not in dropped or names[c] in self.carried]
+        unread = dropped.keys() & self.drops.keys() - set(self.carried)  # a meter reads the rest
+        used = [c for c in edition.columns if names[c] not in unread]
         text = [c for c in used if names[c] in {self.kind, *self.categories}]
         numbers = [c for c in used if c not in text]
         sheet = sb.read_table(

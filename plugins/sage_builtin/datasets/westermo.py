@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from sage_builtin.datasets.editions import Edition
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, Official, Target, on_github
+from sage_builtin.meters import icsflow
 
 FLOWS = Edition(
     "flows",
@@ -42,6 +43,8 @@ class Westermo(Official):
             )
         },
     )
+    meter = staticmethod(icsflow.icsflow)
+    ends = "both"
     editions = (FLOWS,)
     kind = "NST_M_Label"
     categories = ("protocol", *ADDRESSES, "startDate", "endDate", "IT_M_Label")

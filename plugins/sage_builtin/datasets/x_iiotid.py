@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from sage_builtin.datasets.editions import Edition
 from sage_builtin.datasets.official import ADDRESS, CLOCK, LABEL, PORT, Official
+from sage_builtin.meters import zeek
 
 FLOWS = Edition(
     "flows",
@@ -36,6 +37,7 @@ class XIiotid(Official):
         '"X-IIoTID dataset.csv" from IEEE DataPort (https://doi.org/10.21227/mpb6-py55) or '
         "https://www.kaggle.com/datasets/munaalhawawreh/xiiotid-iiot-intrusion-dataset"
     )
+    meter = staticmethod(zeek.x_iiotid)
     editions = (FLOWS,)
     kind = "class2"
     categories = ("Protocol", "Service", "Date", "Scr_IP", "Des_IP", "class1", "class3")

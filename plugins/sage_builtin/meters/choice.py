@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 import sage_bench as sb
-from sage_builtin.meters import argus, cicflowmeter, netflow, nfstream, zeek
+from sage_builtin.meters import (
+    argus,
+    cicflowmeter,
+    icsflow,
+    joy,
+    netflow,
+    nfstream,
+    suricata,
+    tshark,
+    zeek,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,9 +29,15 @@ METERS: dict[str, Variants] = {
     "cicflowmeter": cicflowmeter.variants,
     "netflow": lambda columns: [netflow.nfdump(), netflow.nprobe()],
     "nfstream": nfstream.variants,
-    "zeek": lambda columns: [zeek.zeek(), zeek.ton_iot()],
+    "zeek": zeek.variants,
+    "suricata": lambda columns: [suricata.suricata()],
+    "icsflow": lambda columns: [icsflow.icsflow()],
+    "joy": lambda columns: [joy.luflow()] * ("total_entropy" in columns),
+    "tshark": lambda columns: [tshark.edge_iiotset()],
 }
 """Each meter's tables, one for each way in which it is exported, given a file's columns."""
+UNDIRECTED = ("icsflow", "joy")
+"""Their rows do not tell which end is the attacker's, so by default it holds both."""
 FEWEST_COLUMNS = 3
 """A file is taken for a meter's if it has this many of the columns that edits move."""
 
@@ -72,8 +88,9 @@ def constraints_for(
     stated |= {key: value for key in ("ends", "levels") if (value := getattr(chosen, key))}
     fits, refusals = [], []
     for meter in meters:
+        usual: dict[str, Any] = {"ends": "both"} if meter.name in UNDIRECTED else {}
         try:
-            fits.append(sb.fit_sender(sb.Sender(meter=meter, **stated), frame))
+            fits.append(sb.fit_sender(sb.Sender(meter=meter, **usual | stated), frame))
         except sb.InputError as error:
             refusals.append(str(error))
     if fits:

@@ -13,6 +13,8 @@ DRAWN = "(reply_packets - old(reply_packets))"
 DELAY = "(seconds - old(seconds))"
 PADDING = "(sent_payload - old(sent_payload))"
 UNKNOWN = "sqrt(-1)"
+ANYTHING = "`no such column`"
+"""A value that attacks avoid, and that proofs let be any."""
 IDENTITY = "which connection it is"
 CONTENT = "what the attack says, and the victim's answer to it"
 NAME = re.compile(r'"[^"]*"|`(?P<quoted>[^`]+)`|(?<![\w.])(?P<bare>[A-Za-z_][\w.]*)')
@@ -39,6 +41,12 @@ def flag_count(column: str, flag: str, side: str, tcp: str) -> dict[str, sb.Reac
     elif flag in ("ece", "cwr"):  # the victim sets them too, once it is asked to
         low, high = "0", packets
     return {column: sb.Reach(low=low, high=high, when=tcp, free=True)}
+
+
+def only_if(condition: str, formula: str) -> str:
+    """The formula, but undetermined wherever the condition fails, so that attacks stay clear of
+    that. Proofs still get the formula's range."""
+    return f"({formula}) + sqrt(0 if {condition} else -1)"
 
 
 def changed(meter: sb.Meter, **changes: Any) -> sb.Meter:

@@ -34,6 +34,7 @@ FIELDS = {
     "tos": Field(0, 255, 255, False),
     "window": Field(1024, 65_535, 2**30, True),
     "sequence": Field(0, 2**32 - 1, 2**32 - 1, True),
+    "filler": Field(0, 8, 8, False),  # no header's: the entropy of added payload, in bits a byte
 }
 
 

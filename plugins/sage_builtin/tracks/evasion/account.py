@@ -11,7 +11,13 @@ from torch import Tensor
 import sage_bench as sb
 
 SPENT = ("added_packets", "added_bytes", "added_seconds")
-FIELDS = {"ttl": "TTL", "tos": "type of service", "window": "window", "sequence": "sequence number"}
+FIELDS = {
+    "ttl": "TTL",
+    "tos": "type of service",
+    "window": "window",
+    "sequence": "sequence number",
+    "filler": "added bytes of entropy",
+}
 
 
 def of(region: sb.RawRegion, point: Tensor, evading: np.ndarray) -> dict[str, Any]:
