@@ -62,10 +62,12 @@ from .evaluation.stages import ThreatSettings as ThreatSettings
 from .evaluation.system import System as System
 from .guard.runtime import Guard as Guard
 from .hookspecs import hookimpl as hookimpl
+from .models.bounds.detection import certify_detection as certify_detection
 from .models.bounds.intervals import interval_margins as interval_margins
 from .models.bounds.proof import certify as certify
 from .models.bounds.proof import proven_radius as proven_radius
 from .models.detectors import Routed as Routed
+from .models.detectors import attack_score as attack_score
 from .models.detectors import predict as predict
 from .models.detectors import scores as scores
 from .models.gradients.adaptive import Best as Best
@@ -86,6 +88,8 @@ from .models.layers import Ramps as Ramps
 from .models.training import Loss as Loss
 from .models.training import Task as Task
 from .models.training import plain_loss as plain_loss
+from .models.trees.ensemble import TreeEnsemble as TreeEnsemble
+from .models.trees.tree import Tree as Tree
 from .results import CEILING as CEILING
 from .results import CLEAN as CLEAN
 from .results import ORACLE as ORACLE

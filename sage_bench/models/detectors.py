@@ -43,14 +43,28 @@ def predict(detector: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return scores(detector, x).argmax(1)
 
 
+def attack_score(scores: Tensor, benign: int) -> Tensor:
+    """The log-odds of the attack classes against the benign one, finite and in float64."""
+    most = torch.finfo(torch.float32).max
+    scores = scores.double().clamp(-most, most)
+    attacks = torch.cat([scores[..., :benign], scores[..., benign + 1 :]], -1)
+    return (attacks - scores[..., benign, None]).logsumexp(-1)
+
+
 class Routed(nn.Module):
-    """A selector with its portfolio: the log of the members' probabilities, mixed row by row."""
+    """A selector with its portfolio: the log of the members' probabilities, mixed row by row.
+
+    A router that uses only some members may list them in its `reach`. It is held to that, and
+    proofs then ask only those.
+    """
 
     def __init__(self, router: Callable[[Tensor], Tensor], members: Mapping[str, nn.Module]):
         super().__init__()
         self.router = router
         self.names = list(members)
         self.members = nn.ModuleList(members.values())
+        stated = getattr(router, "reach", range(len(members)))
+        self.reach = tuple(k for k in range(len(members)) if k in stated)
 
     def weights(self, x: Tensor) -> Tensor:
         """The router's weights `(n, members)`, checked and scaled to sum to 1."""
@@ -63,6 +77,10 @@ class Routed(nn.Module):
         weights = weights / weights.abs().sum(1, keepdim=True)
         if not (weights >= 0).all():
             raise MethodError("A router's weights must be finite, not negative and not all zero.")
+        if len(self.reach) < len(self.members) and (
+            weights.count_nonzero() > weights[:, list(self.reach)].count_nonzero()
+        ):
+            raise MethodError("A router gave weight to a member outside its `reach`.")
         return weights
 
     def forward(self, x: Tensor) -> Tensor:

@@ -86,7 +86,7 @@ class Ball:
         x = self.box.clamp(x)
         distance = (x - self.centre).norm(dim=-1, keepdim=True)
         nearer = self.centre + (x - self.centre) * (self.radius / distance.clamp(min=1e-30))
-        return torch.where(distance > self._reach, self.box.clamp(nearer), x)
+        return torch.where(distance > self.reach, self.box.clamp(nearer), x)
 
     def step(self, x: Tensor, gradient: Tensor, size: float | Tensor) -> Tensor:
         return self.clamp(x + size * self.steepest(gradient))
@@ -98,7 +98,7 @@ class Ball:
         return torch.nn.functional.normalize(free, dim=-1)
 
     def contains(self, x: Tensor) -> Tensor:
-        near = (x - self.centre).norm(dim=-1, keepdim=True) <= self._reach
+        near = (x - self.centre).norm(dim=-1, keepdim=True) <= self.reach
         return self.box.contains(x) & near[..., 0]
 
     def outer_box(self) -> Box:
@@ -114,14 +114,14 @@ class Ball:
     def least(self, forms: Tensor) -> Tensor:
         """A lower bound `(n, k)` on the linear `forms` `(n, k, d)`, by Cauchy and Schwarz."""
         lengths = _dot(forms.square(), (self.box.lo < self.box.hi).to(forms)).sqrt()
-        own = _dot(forms, self.centre) - 1.00001 * self._reach * lengths
+        own = _dot(forms, self.centre) - 1.00001 * self.reach * lengths
         return own.maximum(self.box.least(forms))
 
     def double(self) -> Ball:
         return Ball(self.centre.double(), self.radius.double(), self.box.double())
 
     @property
-    def _reach(self) -> Tensor:
+    def reach(self) -> Tensor:
         """The radius, and what float32 may add to it in rounding a point."""
         moving = self.centre * (self.box.lo < self.box.hi)
         return self.radius * (1 + 1e-5) + 2**-23 * moving.norm(dim=-1, keepdim=True)

@@ -1,38 +1,11 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-import numpy as np
 import torch
 from pydantic import PositiveInt
 from torch import nn
 
 import sage_bench as sb
-from sage_builtin.defenses.trees import Grown, Trees
-from sage_builtin.trees import forest_votes
-
-if TYPE_CHECKING:
-    from sklearn.ensemble import RandomForestClassifier
-
-
-class Voting(Trees):
-    """Scores are the log of each class's votes, plus half a vote so that none is infinite."""
-
-    def __init__(self, model: RandomForestClassifier, classes: int):
-        super().__init__()
-        self.trees = [estimator.tree_ for estimator in model.estimators_]
-        self.known, self.classes = model.classes_, classes
-
-    def answer(self, x: np.ndarray) -> np.ndarray:
-        votes = np.zeros((len(x), self.classes))
-        # The forest's own `predict_proba` spends milliseconds a call on checks and threads.
-        votes[:, self.known] = sum(tree.value[:, 0].take(tree.apply(x), 0) for tree in self.trees)
-        return np.log(votes + 0.5)
-
-    def to_onnx(self, graph: sb.Graph, x: str) -> str:
-        places = np.eye(self.classes, dtype=np.float32)[self.known]
-        votes = graph.op("MatMul", forest_votes(graph, x, self.trees), places)
-        return graph.op("Log", graph.op("Add", votes, 0.5))
+from sage_builtin.defenses.trees import Grown
 
 
 class Forest(Grown):
@@ -57,4 +30,5 @@ class Forest(Grown):
             min_samples_leaf=self.leaf_rows,
             n_jobs=torch.get_num_threads(),
         )
-        return Voting(model.fit(*self.weighted(task, task.train)), len(task.classes)).eval()
+        model.fit(*self.weighted(task, task.train))
+        return sb.TreeEnsemble.from_sklearn(model, len(task.classes)).eval()

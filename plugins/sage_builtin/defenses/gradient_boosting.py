@@ -1,37 +1,13 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 from torch import nn
 
 import sage_bench as sb
-from sage_builtin.defenses.trees import Grown, Trees
-from sage_builtin.trees import boosted_margins
-
-if TYPE_CHECKING:
-    from xgboost import Booster
-
-
-class Boosted(Trees):
-    """Scores are XGBoost's margins. Of two classes, the first has the margin 0."""
-
-    def __init__(self, model: Booster, classes: int):
-        super().__init__()
-        self.model, self.classes = model, classes
-
-    def answer(self, x: np.ndarray) -> np.ndarray:
-        scores = np.zeros((len(x), self.classes), dtype=np.float32)
-        if len(x):
-            margins = self.model.inplace_predict(x, predict_type="margin").reshape(len(x), -1)
-            scores[:, -margins.shape[1] :] = margins
-        return scores
-
-    def to_onnx(self, graph: sb.Graph, x: str) -> str:
-        margins = boosted_margins(graph, x, self.model)
-        return graph.op("Pad", margins, [0, int(self.classes == 2), 0, 0])
+from sage_builtin.defenses.trees import Grown
 
 
 class GradientBoosting(Grown):
@@ -75,4 +51,4 @@ class GradientBoosting(Grown):
             verbose_eval=False,
         )
         model.set_param({"device": "cpu"})
-        return Boosted(model[: model.best_iteration + 1], classes).eval()
+        return sb.TreeEnsemble.from_xgboost(model[: model.best_iteration + 1]).eval()

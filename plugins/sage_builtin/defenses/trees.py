@@ -1,24 +1,9 @@
-"""What the detectors made of trees share."""
-
-from abc import ABC, abstractmethod
+"""What the defenses that grow trees share."""
 
 import numpy as np
-import torch
 from pydantic import Field
-from torch import Tensor, nn
 
 import sage_bench as sb
-
-
-class Trees(nn.Module, ABC):
-    """A detector that answers on the CPU and has no gradient."""
-
-    @abstractmethod
-    def answer(self, x: np.ndarray) -> np.ndarray:
-        """Class scores for contiguous float32 rows."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.from_numpy(self.answer(x.detach().float().cpu().contiguous().numpy())).to(x)
 
 
 class Grown(sb.Defense):

@@ -29,6 +29,7 @@ class Fixed(nn.Module):
     def __init__(self, member: int, members: int):
         super().__init__()
         self.register_buffer("weights", torch.eye(members)[member])
+        self.reach = [member]
 
     def forward(self, x: Tensor) -> Tensor:
         return self.weights.to(x).expand(x.shape[0], -1)
@@ -40,7 +41,7 @@ class Classifying(ABC):
     def __init__(self, labels: Tensor, members: int):
         self.labels = labels.cpu()
         """The member that each of the classifier's answers stands for."""
-        self.members = members
+        self.members, self.reach = members, labels.tolist()
 
     @abstractmethod
     def classify(self, x: np.ndarray) -> np.ndarray:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
+
 import torch
 from torch import Tensor, nn
 
 from sage_bench.models.bounds.crown import WIDEST, linear_margins
 from sage_bench.models.bounds.intervals import interval_margins
 from sage_bench.models.bounds.structure import read
-from sage_bench.models.detectors import evaluating, predict
+from sage_bench.models.detectors import attack_score, evaluating, predict
 from sage_bench.threats.regions import Ball, Box, Region
 from sage_bench.threats.threat import Threat
 
@@ -22,21 +24,47 @@ CELLS = 2**21
 class Proof(nn.Module):
     """The harness's own copy of a detector's layers. Its methods can be traced for export."""
 
-    def __init__(self, layers: list[nn.Module]):
+    def __init__(self, layers: list[nn.Module], closing: type | None = None):
         super().__init__()
-        self.layers = nn.ModuleList(layers)
+        self.layers, self.closing = nn.ModuleList(layers), closing
 
     @classmethod
     def of(cls, detector: nn.Module, x: Tensor) -> Proof | None:
         """None unless the detector is linear layers and monotone maps. `x` are sample rows."""
         with evaluating(detector):
-            layers = read(detector, x)
-        return None if layers is None else cls(layers).eval()
+            found = read(detector, x)
+        return None if found is None else cls(*found).eval()
+
+    @property
+    def classes(self) -> int:
+        return len(self.layers[-1].get_parameter("bias"))
 
     def forward(self, lo: Tensor, hi: Tensor, y: Tensor) -> Tensor:
         """Whether intervals prove the answer `y` for every row from `lo` to `hi`, `(n,)`."""
         box = Box(lo.double(), hi.double())
         return _leads(interval_margins(self.layers, box, y, rounding=True))
+
+    def detects(self, box: Box, benign: int, threshold: float) -> Tensor:
+        """Whether the layers' attack score is above `threshold` throughout each box, `(n,)`."""
+        *hidden, last = self.layers
+        last = copy.deepcopy(last)  # negated, its margins are the other classes' leads over benign
+        for part in last.parameters():
+            part.neg_()
+        layers, box = [*hidden, last], box.double()
+        y = torch.full_like(box.lo[:, 0], benign, dtype=torch.long)
+        proven, hopeful = y < 0, y < 0
+
+        def above(leads: Tensor) -> Tensor:
+            leads = leads.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
+            return attack_score(leads.index_fill(1, y[:1], 0), benign) > threshold + LEAD
+
+        for rows in self.batches(torch.arange(len(y), device=y.device)):
+            proven[rows] = above(interval_margins(layers, box.rows(rows), y[rows], rounding=True))
+            low, high = (interval_margins(layers, Box(e, e), y[rows]) for e in box.rows(rows))
+            hopeful[rows] = above(low) & above(high)
+        for rows in self.batches((hopeful & ~proven).nonzero()[:, 0], WIDEST):
+            proven[rows] = above(linear_margins(layers, box.rows(rows), y[rows]))
+        return proven
 
     def radius(self, x: Tensor, y: Tensor, threat: Threat, halvings: int = 10) -> Tensor:
         """The largest epsilon up to `threat.eps` at which intervals prove `y`, `(n,)`, or 0."""

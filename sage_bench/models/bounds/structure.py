@@ -60,25 +60,24 @@ class Unreadable(Exception):
 
 
 @torch.no_grad()
-def read(detector: nn.Module, x: Tensor) -> list[nn.Module] | None:
+def read(detector: nn.Module, x: Tensor) -> tuple[list[nn.Module], type | None] | None:
     """Copies of the layers that give the detector's answers, the last of them linear, or None.
 
-    `x` are rows on which any traced code is checked.
+    With them comes the type of a closing softmax, which they leave out. `x` are rows on which any
+    traced code is checked.
     """
-    hooks = nn.modules.module
-    if hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
+    if hooked():
         return None
     try:
         layers = _read(detector, x)
     except Unreadable:
         return None
-    if layers and isinstance(layers[-1], RANKING):
-        layers.pop()
+    closing = type(layers.pop()) if layers and isinstance(layers[-1], RANKING) else None
     if any(isinstance(layer, RANKING) for layer in layers):
         return None
     if not layers or type(layers[-1]) is not nn.Linear:
         layers.append(_scaling(detector(x.clone()), 1, 0))
-    return layers
+    return layers, closing
 
 
 def _read(module: Any, x: Tensor) -> list[nn.Module]:
@@ -109,6 +108,12 @@ def _read(module: Any, x: Tensor) -> list[nn.Module]:
         return _trace(module, x)
     except Exception as error:  # a user's `forward` may raise anything when it is traced
         raise Unreadable from error
+
+
+def hooked() -> bool:
+    """Whether a hook could change what every module computes."""
+    hooks = nn.modules.module
+    return bool(hooks._global_forward_hooks or hooks._global_forward_pre_hooks)
 
 
 def altered(module: Any) -> bool:

@@ -1,0 +1,1 @@
+"""Tree ensembles that the harness runs itself, and so can bound."""
