@@ -109,6 +109,7 @@ from .threats.sender.declaration import Reach as Reach
 from .threats.sender.declaration import Sender as Sender
 from .threats.sender.edits import Edits as Edits
 from .threats.sender.fitting import fit_sender as fit_sender
+from .threats.sender.quantities import QUANTITIES as QUANTITIES
 from .threats.threat import Norm as Norm
 from .threats.threat import Threat as Threat
 from .threats.valid import regions as regions

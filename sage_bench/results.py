@@ -75,6 +75,8 @@ class DatasetInfo(Part):
     files: list[str] = Field(default=[])
     official_rows: int | None = None
     partition: str | None = None
+    sample: bool = False
+    """The rows are a part of a dataset whose size is not known."""
     dropped: dict[str, str] = Field(default={})
     notes: list[str] = Field(default=[])
     digest: str = ""

@@ -68,6 +68,13 @@ def init(
         terminal.say(f"Dropped {name!r}: {reason}.")
     for note in table.notes:
         terminal.say(note)
+    if made.proposal:
+        columns_read = made.proposal.constraints["columns"].items()
+        listed = ", ".join(f"{name!r} as {key}" for key, name in columns_read)
+        doubt = "" if made.proposal.sound else " That is in doubt, so `evasion` is commented out."
+        terminal.say(f"No known flow meter wrote this. The suite proposes {listed}.{doubt}")
+        for remark in made.proposal.remarks:
+            terminal.say(remark)
     if table.benign is None:
         terminal.say(
             "No class is plainly the harmless one. Name it with --benign, or in the suite."

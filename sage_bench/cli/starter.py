@@ -30,6 +30,8 @@ class Starter:
     """The file as the suite will read it."""
     likely: list[str]
     """Classes that sound harmless, but count as attacks."""
+    proposal: Any
+    """The dataset's guess at its `constraints`, if it has none, and whether that is `sound`."""
 
 
 def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = None) -> Starter:
@@ -73,6 +75,8 @@ def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = No
     values = {key: value for key, value in settings.items() if key not in listed}
     values |= {key: value for key, value in dataset if key in values and gather(value, Path)}
     hints = dataset.hints(table)
+    unstated = table.constraints is None and "constraints" not in settings
+    proposal = dataset.propose(table.frame[data.features]) if unstated else None
     text = template.render(
         out=out,
         model=model,
@@ -85,10 +89,11 @@ def draft(settings: dict[str, Any], out: Path, model: dict[str, Any] | None = No
         drop=table.drop,
         types=types,
         meter=table.constraints.meter.name if isinstance(table.constraints, Sender) else None,
-        evades=table.constraints is not None,
+        proposal=proposal,
+        evades=table.constraints is not None or (proposal and proposal.sound),
         **hints,
     )
-    return Starter(text, data, hints["likely"])
+    return Starter(text, data, hints["likely"], proposal)
 
 
 def _is_heavy_tailed(column: pd.Series) -> bool:
@@ -128,10 +133,14 @@ def _template() -> jinja2.Template:
 
 def _toml(value: Any) -> str:
     if isinstance(value, dict):
-        return f"{{ {', '.join(f'{_toml(k)} = {_toml(v)}' for k, v in value.items())} }}"
+        return f"{{ {', '.join(f'{_key(k)} = {_toml(v)}' for k, v in value.items())} }}"
     if not isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
     return f"[{', '.join(map(_toml, value))}]"
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _toml(name)
 
 
 def _one_line(value: Any) -> str:

@@ -47,6 +47,8 @@ class Table:
     """How many rows the whole dataset has, as its authors publish it."""
     partition: str | None = None
     """The name of the complete official files that were read; None for a sample."""
+    sample: bool = False
+    """The rows are a part of a dataset whose size is not known."""
     synthetic: bool = False
     notes: Sequence[str] = ()
     """What the reader of a report should know, such as cells that were read as missing."""
@@ -90,6 +92,7 @@ class Labelled:
             "files": list(table.files),
             "official_rows": table.official_rows,
             "partition": table.partition,
+            "sample": table.sample,
             "dropped": dict(table.drop),
             "notes": list(table.notes),
         }

@@ -92,7 +92,7 @@ def standing(results: Results, dataset: DatasetInfo) -> str:
         return "synthetic"
     kept = entry(results, "datasets", dataset.name).get("max_rows") or dataset.rows_read
     partial = dataset.partition is None and dataset.official_rows is not None
-    return "sample" if partial or kept < dataset.rows_read else ""
+    return "sample" if partial or dataset.sample or kept < dataset.rows_read else ""
 
 
 def label(results: Results, dataset: DatasetInfo) -> str:

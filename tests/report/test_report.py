@@ -46,6 +46,7 @@ def test_a_constant_answer_never_wins(make, markdown):
     [
         (CLEAR, {"synthetic": True}, "Synthetic data gives no verdict"),
         (CLEAR, {"official_rows": 90_000}, "A sample gives no verdict"),
+        (CLEAR, {"sample": True}, "A sample gives no verdict"),
         ({"none": [0.3], "armour": [0.8]}, {}, "One seed"),
         ({"a": [0.9, 0.7, 0.8], "b": [0.7, 0.8, 0.75]}, {}, "cannot separate a from b"),
         ({"a": [0.802, 0.702], "b": [0.8, 0.7]}, {}, "cannot separate"),  # by one row, twice

@@ -103,6 +103,7 @@ class Doh(sb.Dataset):
             attack_type="type",
             group=pd.factorize(connections)[0],
             files=FILES,
+            sample=True,
             notes=NOTES,
             packets=packets,
             constraints=constraints_for(frame, self.constraints, [], own),

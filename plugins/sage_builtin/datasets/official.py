@@ -109,6 +109,7 @@ class Official(sb.Dataset):
             if len(frame) <= (edition.official_rows or 0)
             else None,
             partition=next((name for name, part in edition.parts.items() if part == counts), None),
+            sample=edition.official_rows is None,
             constraints=constraints_for(frame, self.constraints, notes, own),
             notes=notes,
             repairs=repairs,

@@ -24,6 +24,8 @@ from sage_builtin.datasets.official import Target
 from sage_builtin.datasets.times import latest
 from sage_builtin.meters.captures import START
 from sage_builtin.meters.choice import Given, constraints_for
+from sage_builtin.meters.proposal import Proposal, propose
+from sage_builtin.meters.suricata import HEXADECIMAL
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,6 +120,10 @@ class OwnTable(sb.Dataset, sb.Layout):
             "address": next((n for n, why in table.drop.items() if why == ADDRESS), None),
         }
 
+    def propose(self, features: pd.DataFrame) -> Proposal | None:
+        """The `constraints` that `init` offers for rows that no known meter wrote."""
+        return propose(features)
+
     def _paths(self, setting: str) -> list[Path]:
         """The files that a setting names. Those of `path` exclude those of the others."""
         given, found = getattr(self, setting) or [], []
@@ -168,9 +174,11 @@ class OwnTable(sb.Dataset, sb.Layout):
 
         single = ("label", "attack_type", "key", "time", "group")
         lists = ("drop", "keep", "numbers", "categories")
+        listed = {s: [spell(name, s) for name in getattr(self, s)] for s in lists}
+        typed = listed["numbers"] + listed["categories"]
+        listed["categories"] += [name for name in HEXADECIMAL if name in own and name not in typed]
         return self.model_copy(
-            update={s: spell(getattr(self, s), s) for s in single if getattr(self, s)}
-            | {s: [spell(name, s) for name in getattr(self, s)] for s in lists}
+            update={s: spell(getattr(self, s), s) for s in single if getattr(self, s)} | listed
         )
 
     @property

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 import sage_bench as sb
 from sage_builtin.meters import (
@@ -47,10 +47,23 @@ class Chosen(sb.Settings):
 
     meter: str = "auto"
     """The flow meter. By default the dataset's own, or the one whose columns the file has."""
+    columns: dict[str, str] | None = None
+    """For any other export: the column of each of a few quantities, such as `sent_packets`,
+    `sent_bytes`, `reply_packets`, `reply_bytes`, `seconds` (or `milliseconds`) and `protocol`."""
     ends: Literal["source", "both"] | None = None
     """Which ends of a flow the attacker holds. By default the source, or as the dataset says."""
     levels: dict[str, sb.Budget] | None = Field(default=None, min_length=1, max_length=20)
     """Named budgets, from the least, in place of headers, small, large and unlimited."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.columns is not None:
+            from sage_builtin.meters.columns import check_keys
+
+            if self.meter != "auto":
+                raise ValueError("`meter` and `columns` exclude each other.")
+            check_keys(self.columns)
+        return self
 
 
 def _checked(given: Any) -> Any:
@@ -83,7 +96,16 @@ def constraints_for(
     chosen = given if isinstance(given, Chosen) else Chosen(meter=given)
     if chosen.meter == "none":
         return None
-    meters = [own.meter] if own and chosen.meter == "auto" else _candidates(frame, chosen.meter)
+    if chosen.columns:
+        from sage_builtin.meters.columns import meter_of
+
+        meter, told = meter_of(chosen.columns, frame)
+        meters = [meter]
+        notes += told
+    elif own and chosen.meter == "auto":
+        meters = [own.meter]
+    else:
+        meters = _candidates(frame, chosen.meter)
     stated: dict[str, Any] = {"ends": own.ends} if own else {}
     stated |= {key: value for key in ("ends", "levels") if (value := getattr(chosen, key))}
     fits, refusals = [], []
@@ -92,10 +114,14 @@ def constraints_for(
         try:
             fits.append(sb.fit_sender(sb.Sender(meter=meter, **usual | stated), frame))
         except sb.InputError as error:
-            refusals.append(str(error))
+            refusals.append(str(error).replace("as columns writes them", "as `columns` says"))
     if fits:
         best = max(fits, key=lambda fit: _explained(fit.meter, frame))
-        notes += [] if own else [f"The columns are read as those of {best.meter.name}."]
+        notes += (
+            []
+            if own or chosen.columns
+            else [f"The columns are read as those of {best.meter.name}."]
+        )
         return best
     if given != "auto":
         named = "a known flow meter" if chosen.meter == "auto" else chosen.meter

@@ -5,6 +5,8 @@ from sage_builtin.meters.tables import IDENTITY, anywhere, because
 
 TCP = 'proto == "TCP"'
 ESTABLISHED = 'flow.state in ("established", "closed")'
+HEXADECIMAL = ("tcp.tcp_flags", "tcp.tcp_flags_ts", "tcp.tcp_flags_tc")
+"""Categories, though some of their values look like numbers."""
 
 
 def suricata() -> sb.Meter:
@@ -29,7 +31,7 @@ def suricata() -> sb.Meter:
             **anywhere("app_proto app_proto_ts app_proto_tc app_proto_orig app_proto_expected"),
             **anywhere(f"{flags} tcp.state tcp.ts_gap tcp.tc_gap", when=TCP),
             **anywhere("tcp.ts_max_regions tcp.tc_max_regions", when=TCP),
-            **anywhere("tcp.tcp_flags tcp.tcp_flags_ts tcp.tcp_flags_tc", when=TCP, free=True),
+            **anywhere(" ".join(HEXADECIMAL), when=TCP, free=True),
             **anywhere("tcp.psh tcp.urg tcp.ecn tcp.cwr", when=TCP, free=True),
             "src_port": sb.Reach(high="65535", free=True),
         },
