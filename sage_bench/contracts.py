@@ -113,6 +113,10 @@ class Defense(Method):
         """The epsilon up to which a guard of this defense proves each row's radius, if at all."""
         return None
 
+    def levels(self) -> list[str]:
+        """The levels that `fit` will ask for, so that a run refuses a wrong one at once."""
+        return []
+
     @abstractmethod
     def fit(self, task: Task) -> nn.Module:
         """Train a module from encoded rows to class scores."""

@@ -121,7 +121,7 @@ def train(defense: Any, data: Data, **settings: Any) -> nn.Module:
     entry = None if defense == UNDEFENDED and not settings else {"use": defense, **settings}
     run = _run(data, entry)
     *_, step = run.plan.builders[0].defenses.values()
-    (detector,) = _values(run, [step])
+    *_, detector = _values(run, [*run.plan.builders[0].checks, step])
     _trained[detector] = entry, step.key, _digest(detector)
     return detector
 

@@ -130,8 +130,19 @@ class StepBuilder:
             else:
                 given |= {"seed": ["train", entry.method.name], "cost": 15, "baseline": baseline}
                 given["categories_move"] = bool(own and own.threat.categories_move)
+                given["table"] = replace(self.table, deferred=True)
                 trained[entry.name] = self.step("train", entry.name, stages.train, **given)
         return trained
+
+    @cached_property
+    def checks(self) -> list[Step]:
+        """Steps that fail if the table lacks a level that a defense names."""
+        given = {e.name: e.on(self.dataset.name).build().levels() for e in self.suite.defenses}
+        return [
+            self.step("load", name, stages.check_levels, data=self.table, defense=name, names=names)
+            for name, names in given.items()
+            if names
+        ]
 
     @cached_property
     def portfolio(self) -> dict[str, Step]:

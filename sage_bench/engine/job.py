@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -44,6 +44,10 @@ class Stored:
     """Stands for the cached result of an earlier step."""
 
     key: str
+    deferred: bool
+
+    def read(self, cache: Cache) -> Any:
+        return partial(cache.get, self.key) if self.deferred else cache.get(self.key)
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Job:
 
     @classmethod
     def of(cls, step: Step) -> Job:
-        arguments = substitute(step.arguments, Step, lambda source: Stored(source.key))
+        arguments = substitute(step.arguments, Step, lambda s: Stored(s.key, s.deferred))
         return cls(step.key, step.random_seed, step.function, arguments)
 
     def open(self) -> Job:
@@ -112,7 +116,7 @@ def perform(sent: Job | Parcel, cache: Cache) -> Fault | None:
     try:
         job = sent.open()
         calls: list[Call] = gather(job.arguments, Call)
-        arguments = substitute(job.arguments, Stored, lambda stored: cache.get(stored.key))
+        arguments = substitute(job.arguments, Stored, lambda stored: stored.read(cache))
         with isolated(job.random_seed):
             arguments = substitute(arguments, Call, lambda call: call.entry.build())
             start = time.perf_counter()

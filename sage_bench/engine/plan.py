@@ -88,7 +88,7 @@ class Plan:
         models = [
             s for builder in self.builders for s in builder.defenses.values() if s.stage == "load"
         ]
-        return [step for builder in self.builders for step in self.descriptions(builder)] + models
+        return [s for b in self.builders for s in (*self.descriptions(b), *b.checks)] + models
 
     @property
     def has_plugins(self) -> bool:

@@ -61,6 +61,8 @@ class Step:
     """Very roughly, its seconds on one core for a dataset of 100,000 rows."""
     limit: float = math.inf
     """For a step that works on a sample: the size of dataset from which it takes no longer."""
+    deferred: bool = False
+    """As an argument, it stands for a function that reads its result, which may never be called."""
     key: str = field(init=False)
 
     def __post_init__(self) -> None:

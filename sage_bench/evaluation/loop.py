@@ -36,7 +36,7 @@ class SearchAttack(Attack):
     @torch.no_grad()
     def perturb(self, detector: nn.Module, x: Tensor, y: Tensor, threat: Threat) -> Tensor:
         """On its own, it gives each row's harmful point, or else its last attempt."""
-        exact = [] if threat.level is None else [threat.region(x)]
+        exact = [] if threat.level is None else [threat.feasible(x)]
         problem = Problem(x, y, [threat], detector, exact=exact)
         system = System(detector, x[:256], DRAWS, threat.target)
         search = Search(system, problem, int(torch.randint(2**31, ())))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from sage_bench.contracts import Attack, Dataset, Defense, Model
 from sage_bench.data.rows import Rows
 from sage_bench.data.split import SHARES, Split, stratified_sample
 from sage_bench.data.table import Labelled, Table, label
-from sage_bench.errors import MethodError
+from sage_bench.errors import MethodError, citing
 from sage_bench.evaluation.attack import hold, propose
 from sage_bench.evaluation.sample import Sample
 from sage_bench.models import detectors
@@ -94,8 +95,12 @@ def train(
     defense: Defense | None = None,
     baseline: nn.Module | None = None,
     categories_move: bool = False,
+    table: Callable[[], Labelled] | None = None,
 ) -> nn.Module:
-    """Train a defense, or without one the undefended net, and check that it is a detector."""
+    """Train a defense, or without one the undefended net, and check that it is a detector.
+
+    `table` is called only if the defense asks for a level.
+    """
     probe = split.validation[:256].to(device).x
     training, validation = (
         Rows(rows.x.to(device), rows.y.to(device), rows.source.to(device))
@@ -105,7 +110,7 @@ def train(
     task = Task(
         training, validation, classes, split.benign, split.space, model, baseline, categories_move
     )
-    task.constraints = split.constraints
+    task.constraints, task.read = split.constraints, table and _reader(table, split)
     detector = task.baseline if defense is None else defense.fit(task)
     if not isinstance(detector, nn.Module):
         raise MethodError(f"{type(defense).__name__}.fit must give a torch module.")
@@ -115,11 +120,23 @@ def train(
     return detector
 
 
+def _reader(table: Callable[[], Labelled], split: Split) -> Callable[[], valid.RawRows]:
+    parts = [split.train.source, split.validation.source]
+    return lambda: valid.RawRows.of(table(), torch.cat(parts).numpy())
+
+
+def check_levels(data: Labelled, defense: str, names: list[str]) -> None:
+    with citing(f"defense {defense}"):
+        for name in names:
+            valid.level_index(name, valid.levels(data))
+
+
 def adopt(defense: Defense, data: Labelled, split: Split, model: Model, device: str) -> nn.Module:
     """Load a detector of raw rows, and hand it the rows that it is scored on as they were read."""
     task = Task(split.train, split.validation, split.classes, split.benign, split.space, model)
     known = torch.cat([split.train.source, split.validation.source]).numpy()
     task.merged, task.frame = data.table.merged, data.table.frame.iloc[known].set_axis(known)
+    task.constraints, task.read = split.constraints, _reader(lambda: data, split)
     held = torch.cat([split.selection.source, split.test.source]).numpy()
     return Decoded(defense.fit(task), split.space, data.table.frame.iloc[held]).eval()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -22,8 +22,11 @@ from sage_bench.errors import MethodError
 from sage_bench.models.detectors import BATCH
 from sage_bench.models.stepping import Adam, Replayed, Step
 from sage_bench.threats.constraints.declaration import Constraints
+from sage_bench.threats.known import Known
+from sage_bench.threats.raw import RawRegion
 from sage_bench.threats.sender.declaration import Sender
 from sage_bench.threats.threat import Norm, Threat
+from sage_bench.threats.valid import RawRows, level_index
 
 Net = TypeVar("Net", bound=nn.Module)
 Loss = Callable[[Any, Tensor, Tensor], Tensor]
@@ -52,6 +55,11 @@ class Task:
     frame: pd.DataFrame | None = None
     """For a `raw` defense: the training and validation rows as they were read, by `source`."""
     constraints: Constraints | Sender | None = None
+    read: Callable[[], RawRows] | None = None
+    """Gives the raw cells behind the levels' regions. Without it, rows are decoded."""
+    batch: Rows | None = field(default=None, init=False)
+    """The rows whose loss `fit` is asking for, unless the step is `static`."""
+    _levels: dict[str, Threat] = field(default_factory=dict, init=False, repr=False)
 
     def raw(self, rows: Rows) -> dict[str, np.ndarray]:
         """Some of the training or validation rows, as a `raw` defense's module takes them."""
@@ -76,12 +84,48 @@ class Task:
         return self.undefended
 
     def threat(self, eps: float | str, norm: Norm = "linf") -> Threat:
-        """The threat of this epsilon, or of this level of the dataset's constraints."""
-        known: Any = {"train": self.train, "constraints": self.constraints, "norm": norm}
-        threat = replace(Threat.of(self.space, 0, self.device), **known)
+        """The threat of this epsilon, or of this level of the dataset's constraints.
+
+        At a level, only malicious training and validation rows move, exactly as their raw rows
+        allow. Any other row is decoded, and moves.
+        """
         if isinstance(eps, str):
-            return threat.at_level(eps, self.train.x[:: 1 + len(self.train) // 10_000])
-        return threat.at(eps).with_categories() if self.categories_move else threat.at(eps)
+            if eps not in self._levels:
+                level = level_index(eps, self.levels)
+                threat = self._threat.within(self._known.at(level).region, level)
+                self._levels[eps] = replace(threat, known=self._known)
+            return self._levels[eps]
+        threat = replace(self._threat, eps=eps, norm=norm)
+        return threat.with_categories() if self.categories_move else threat
+
+    @property
+    def levels(self) -> list[str]:
+        """The names that `threat` takes, from the least. There are none without a sender."""
+        if self._raw:
+            return list(self._raw.levels)
+        moves = self._threat.valid(self.train.x[:1])
+        return list(self.constraints.levels) if moves and self.constraints else []
+
+    @property
+    def _threat(self) -> Threat:
+        threat = Threat.of(self.space, 0, self.device)
+        return replace(threat, train=self.train, constraints=self.constraints)
+
+    @cached_property
+    def _raw(self) -> RawRows | None:
+        return self.read() if self.read else None
+
+    @cached_property
+    def _known(self) -> Known:
+        def make(rows: Rows, level: int) -> RawRegion:
+            if self._raw:
+                return self._raw.region(self.space, rows, level)
+            return replace(self._threat, level=level).feasible(rows.x)
+
+        def likely() -> list[Rows]:
+            return [rows for rows in (self.batch, self.train, self.validation) if rows]
+
+        return Known(self.train + self.validation, self.benign, make, likely)
 
     def new_model(self, hidden: list[int] | None = None, inputs: int = 0) -> nn.Module:
         """An untrained net of the suite's model, or with these `hidden` widths or `inputs`."""
@@ -108,7 +152,8 @@ class Task:
 
         `static` promises that the loss does the same tensor operations at every call: it keeps
         state in tensors, draws from torch alone, and reads no value into Python. A GPU then replays
-        the step as a CUDA graph, several times faster.
+        the step as a CUDA graph, several times faster. It does not once `threat` has given a level,
+        whose regions are computed on the CPU.
         """
         plan = type(self.model)(**self.model.model_dump() | settings)
         size = plan.batch_size or min(max(len(self.train) // 100, 32), 512)
@@ -122,7 +167,7 @@ class Task:
                 adam.descend(value := loss(model, x, y))
             return value.detach()
 
-        replayable = static and plan.static and self.device.type == "cuda"
+        replayable = static and plan.static and not self._levels and self.device.type == "cuda"
         step: Step = Replayed(learn) if replayable else learn
         validation = self.validation.draw(plan.balance)
         best, best_state, waited = math.inf, None, 0
@@ -132,14 +177,16 @@ class Task:
             # A last row joins the batch before it, since batch norm needs two.
             for start, end in pairwise([*range(0, max(len(rows) - 1, 1), size), len(rows)]):
                 self.epoch.fill_(epoch + start / len(rows))
-                value = step(rows.x[start:end], rows.y[start:end])
+                self.batch = rows[start:end]
+                value = step(self.batch.x, self.batch.y)
+            self.batch = None
             del rows  # or the next epoch's copy would be made beside it
             self.epoch.fill_(epoch + 1)
             model.eval()
             _finite(value.item(), epoch)
             if epoch < warmup or adam.count < plan.min_steps:
                 continue
-            judged = _finite(_mean_loss(model, validate or loss, validation), epoch)
+            judged = _finite(self._mean_loss(model, validate or loss, validation), epoch)
             waited = 0 if judged < best - plan.min_gain else waited + 1
             if judged < best:
                 best, best_state = judged, copy.deepcopy(model.state_dict())
@@ -149,11 +196,14 @@ class Task:
             model.load_state_dict(best_state)
         return model
 
-
-def _mean_loss(model: nn.Module, loss: Loss, rows: Rows) -> float:
-    """Gradients stay on, since a loss may run an attack."""
-    batches = zip(rows.x.split(BATCH), rows.y.split(BATCH), strict=True)
-    return sum(loss(model, x, y).item() * len(y) for x, y in batches) / len(rows)
+    def _mean_loss(self, model: nn.Module, loss: Loss, rows: Rows) -> float:
+        """Gradients stay on, since a loss may run an attack."""
+        sums = []
+        for start in range(0, len(rows), BATCH):
+            self.batch = batch = rows[start : start + BATCH]
+            sums.append(loss(model, batch.x, batch.y).item() * len(batch))
+        self.batch = None
+        return sum(sums) / len(rows)
 
 
 def _finite(loss: float, epoch: int) -> float:

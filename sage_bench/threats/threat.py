@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch import Tensor
 
-from sage_bench.errors import InputError, require
+from sage_bench.errors import InputError
+from sage_bench.threats.known import BatchRegion, Known
 from sage_bench.threats.raw import RawRegion
 from sage_bench.threats.regions import Ball, Box, Region
 from sage_bench.threats.valid import decoded
@@ -44,6 +45,8 @@ class Threat:
     """If it is given, the `constraints` bind at this level, and `eps` is their widest reach."""
     target: int | None = None
     """If it is given, an attack succeeds only where the answer is this class."""
+    known: Known | None = None
+    """At a level, a defense's own rows. Their regions are exact, and the benign ones stay."""
 
     @classmethod
     def of(cls, space: Space, eps: float, device: torch.device | str = "cpu") -> Threat:
@@ -71,15 +74,6 @@ class Threat:
     def at(self, eps: Any) -> Threat:
         return replace(self, eps=eps)
 
-    def at_level(self, name: str, x: Tensor) -> Threat:
-        """The threat that the constraints state under this name, for rows like `x`."""
-        levels = list(self.constraints.levels) if self.constraints else []
-        if not self.valid(x[:1]):
-            raise InputError(f"the threat {name!r} needs `constraints` that move a feature.")
-        require(name, levels, "the constraints have no level")
-        threat = replace(self, level=levels.index(name))
-        return threat.within(threat._feasible(x), levels.index(name))
-
     def within(self, region: RawRegion, level: int) -> Threat:
         """The threat of one level of the constraints, as wide as `region` is."""
         reach = torch.stack([(edge - region.x).abs().amax(0) for edge in region.box]).amax(0)
@@ -92,7 +86,7 @@ class Threat:
     def region(self, x: Tensor) -> Region:
         """Where each row may go."""
         if self.level is not None:
-            return self._feasible(x)
+            return self._at_level(x, self.level)
         if self.norm == "l2":
             return Ball(x, self.eps * torch.ones_like(x[:, :1]), self.box(x))
         return self.box(x)
@@ -100,7 +94,7 @@ class Threat:
     def box(self, x: Tensor) -> Box:
         """How far each cell may be set. A row outside the range is still inside its own box."""
         if self.level is not None:
-            return self._feasible(x).box
+            return self._at_level(x, self.level).box
         reach = torch.where(self.mutable, self.eps, 0.0).to(x.dtype)
         # Where its two limits cross, clamp gives the second.
         return Box((x - reach).clamp_(self.lower, x), self.upper.clamp(x, x + reach))
@@ -114,11 +108,18 @@ class Threat:
         if self.constraints is None or self.space is None:
             return None
         level = -1 if self.level is None else self.level
-        return decoded(self.constraints, self.space, x.detach(), level)
+        exact = self.known and self.known.raw_region(x.detach(), level)
+        return exact or decoded(self.constraints, self.space, x.detach(), level)
 
-    def _feasible(self, x: Tensor) -> RawRegion:
+    def feasible(self, x: Tensor) -> RawRegion:
+        """`valid`, for an attack that cannot do without."""
         if (found := self.valid(x)) is None:
             raise InputError(
                 "an attack sets features, and no controlled column is one. `keep` some."
             )
         return found
+
+    def _at_level(self, x: Tensor, level: int) -> RawRegion | BatchRegion:
+        if self.known is None:
+            return self.feasible(x)
+        return self.known.region(x.detach(), level, self.feasible)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
+from sage_bench.data.rows import Rows
 from sage_bench.data.space import Space
 from sage_bench.data.table import Labelled
-from sage_bench.errors import citing
+from sage_bench.errors import InputError, citing, require
 from sage_bench.threats.constraints.checker import shares
 from sage_bench.threats.constraints.compiled import CompiledConstraints, within
 from sage_bench.threats.constraints.declaration import Constraints
@@ -53,14 +55,64 @@ def describe(data: Labelled) -> dict[str, Any]:
 
 def regions(data: Labelled, space: Space, source: np.ndarray, x: Tensor) -> list[RawRegion]:
     """At each level, the region of the table's rows `source`. It is empty if no feature moves."""
-    rules, frame = data.constraints, data.table.frame.iloc[source].set_axis(source)
-    if isinstance(rules, CompiledSender):
-        if not {*rules.moved, *rules.spaced} & {*data.features}:
-            return []
-        return [Edits.of(rules, space, frame, x, level) for level in range(len(rules.levels))]
-    if rules is None or not rules.behind(data.features) & rules.controlled.keys():
+    if not (count := len(levels(data))):
         return []
-    return [FeasibleSet.of(rules, space, frame, x, level) for level in range(len(rules.levels))]
+    assert data.constraints
+    frame = data.table.frame.iloc[source].set_axis(source)
+    return [_region(data.constraints, space, frame, x, level) for level in range(count)]
+
+
+def levels(data: Labelled) -> list[str]:
+    """The names of the table's levels. There are none if no feature moves."""
+    rules = data.constraints
+    if isinstance(rules, CompiledSender):
+        moves = {*rules.moved, *rules.spaced} & {*data.features}
+    else:
+        moves = rules.behind(data.features) & rules.controlled.keys() if rules else set()
+    return list(data.table.constraints.levels) if moves and data.table.constraints else []
+
+
+def level_index(name: str, names: list[str]) -> int:
+    if not names:
+        raise InputError(
+            f"the threat {name!r} needs a sender: the dataset has no `constraints` that move a "
+            "feature. State them, or train with an epsilon."
+        )
+    require(name, names, "the dataset's constraints have no level")
+    return names.index(name)
+
+
+@dataclass(frozen=True)
+class RawRows:
+    """Some of a table's rows as they were read, by `source`, and nothing of its others."""
+
+    frame: pd.DataFrame
+    rules: CompiledSender | CompiledConstraints | None
+    levels: list[str]
+
+    @classmethod
+    def of(cls, data: Labelled, source: np.ndarray) -> RawRows:
+        rules = data.constraints
+        if isinstance(rules, CompiledSender) and (packets := rules.packets) is not None:
+            rules = replace(rules, packets=packets[packets["flow"].isin(source)])
+        read = dict.fromkeys(leaf.args[0] for leaf in rules.leaves) if rules else {}
+        return cls(data.table.frame[[*read]].iloc[source].set_axis(source), rules, levels(data))
+
+    def region(self, space: Space, rows: Rows, level: int) -> RawRegion:
+        assert self.rules
+        return _region(self.rules, space, self.frame.loc[rows.source.cpu().numpy()], rows.x, level)
+
+
+def _region(
+    rules: CompiledSender | CompiledConstraints,
+    space: Space,
+    frame: pd.DataFrame,
+    x: Tensor,
+    level: int,
+) -> RawRegion:
+    if isinstance(rules, CompiledSender):
+        return Edits.of(rules, space, frame, x, level)
+    return FeasibleSet.of(rules, space, frame, x, level)
 
 
 def decoded(stated: Constraints | Sender, space: Space, x: Tensor, level: int) -> RawRegion | None:

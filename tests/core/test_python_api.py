@@ -71,7 +71,9 @@ def test_a_defense_can_train_within_the_datasets_constraints(data):
         def fit(self, task):
             threat, rows = task.threat("small"), task.validation
             region = threat.region(rows.x)
-            moved = sb.ascend(task.baseline, rows.x, sb.margin(rows.y), region, 3, threat.eps)
+            aim = sb.margin(1 - rows.y)  # these attacks are larger than benign flows already
+            moved = sb.ascend(task.baseline, rows.x, aim, region, 3, threat.eps)
+            assert torch.equal(moved[rows.y == task.benign], rows.x[rows.y == task.benign])
             assert region.contains(moved).all() and region.outer_box().contains(moved).all()
             assert not region.contains(rows.x - 1).any()
             before, after = (task.space.decode(x.numpy()) for x in (rows.x, moved))

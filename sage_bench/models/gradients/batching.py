@@ -14,6 +14,7 @@ from sage_bench.models.detectors import evaluating
 from sage_bench.models.gradients.kernel import Kernel
 from sage_bench.models.gradients.objectives import AttackLoss, Custom, Objective
 from sage_bench.models.gradients.passes import DensePass, Layer, Pass, plain_layers
+from sage_bench.threats.known import BatchRegion
 from sage_bench.threats.raw import RawRegion
 from sage_bench.threats.regions import Ball, Box, Region
 from sage_bench.threats.threat import Threat
@@ -71,7 +72,7 @@ def spread(
     layers = plain_layers(detector, x)
     region = limits.region(x) if isinstance(limits, Threat) and not limits.is_box else limits
     ball = region if isinstance(region, Ball) else None
-    box: Any = region.box if isinstance(region, Ball | RawRegion) else region
+    box: Any = region.box if isinstance(region, Ball | RawRegion | BatchRegion) else region
     x = ball.clamp(x) if ball else x
     loss = objective if isinstance(objective, AttackLoss) else Custom(objective, len(x))
     quick = layers is not None and loss is objective and not whole

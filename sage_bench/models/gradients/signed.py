@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from sage_bench.models.gradients.batching import rows_from, spread
 from sage_bench.models.gradients.kernel import Kernel
 from sage_bench.models.gradients.objectives import Objective
+from sage_bench.threats.known import BatchRegion
 from sage_bench.threats.raw import RawRegion
 from sage_bench.threats.regions import Region
 from sage_bench.threats.threat import Threat
@@ -54,4 +55,4 @@ def ascend(
     last = rows_from(detector, start, objective, region, work, once=steps == 1)
     if isinstance(region, Threat) and region.level is not None:
         return region.project(last, start)
-    return region.clamp(last) if isinstance(region, RawRegion) else last
+    return region.clamp(last) if isinstance(region, RawRegion | BatchRegion) else last
