@@ -44,11 +44,16 @@ def load(folder, frame, **settings):
     return stages.load(OwnTable.parse({"path": path, "label": "class"} | settings, "here"), folder)
 
 
-def region(data, rows=slice(None), level=-1):
-    """The same rows, whatever a split would do with them."""
+def regions(data, rows):
+    """Of these very rows, whatever a split would do with them."""
     frame, space = data.table.frame.iloc[rows], split(data, max_rows=5000).space
     x = torch.as_tensor(space.encode(frame[data.features])).float()
-    return sb.regions(data, space, np.arange(len(data.y))[rows], x)[level], frame
+    return sb.regions(data, space, np.arange(len(data.y))[rows], x), frame
+
+
+def region(data, rows=slice(None)):
+    levels, frame = regions(data, rows)
+    return levels[-1], frame
 
 
 def tiny(meter, rows, ends="source"):
@@ -293,8 +298,8 @@ def test_real_rows_meet_their_meter(name):
     malicious = np.flatnonzero(data.y != data.benign)
     rows = malicious[:: 1 + len(malicious) // 1000]
     torch.manual_seed(0)
-    for level in (1, 2):
-        edits, frame = region(data, rows, level)
+    levels, frame = regions(data, rows)
+    for edits in levels[1:3]:
         box, x = edits.outer_box(), torch.stack([edits.sample() for _ in range(3)])
         assert ((box.lo - 1e-4 <= x) & (x <= box.hi + 1e-4)).all()
         assert (x != edits.x).any(2).any(0).float().mean() >= least

@@ -57,6 +57,7 @@ def luflow() -> sb.Meter:
         },
         fixed=because(IDENTITY, "proto src_ip dest_ip dest_port"),
         tcp='proto == "6"',
+        allows=dict.fromkeys(["payload", "padding"], "not entropy > 8"),
         idle="10",
         timeout="30",
     )

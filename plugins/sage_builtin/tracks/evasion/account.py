@@ -16,7 +16,7 @@ FIELDS = {
     "tos": "type of service",
     "window": "window",
     "sequence": "sequence number",
-    "filler": "added bytes of entropy",
+    "filler": "entropy of the added bytes",
 }
 
 
