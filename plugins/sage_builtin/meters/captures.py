@@ -100,4 +100,4 @@ def _notice_a_crash(*_: object) -> None:
         raise ValueError(CRASH)
 
 
-CAPTURES = sb.Converter(begins=pcap.BEGINS, columns=COLUMNS, convert=flows)
+QUIRKS = [sb.Converter(begins=pcap.BEGINS, columns=COLUMNS, convert=flows)]

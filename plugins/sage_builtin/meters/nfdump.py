@@ -1,7 +1,6 @@
-"""What nfdump prints, and the captures that it is made from."""
+"""What nfdump prints."""
 
 import sage_bench as sb
-from sage_builtin.meters.captures import CAPTURES
 
 QUIRKS = [
     sb.Summary(
@@ -9,5 +8,4 @@ QUIRKS = [
         names="flows,bytes,packets,avg_bps,avg_pps,avg_bpp",
         numbers=r"[\d.]+(,[\d.]+){5}",
     ),
-    CAPTURES,
 ]
