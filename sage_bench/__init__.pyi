@@ -37,6 +37,7 @@ from .data.table import Table as Table
 from .engine.api import evaluate as evaluate
 from .engine.api import load_dataset as load_dataset
 from .engine.api import train as train
+from .engine.builder import SelectorExamples as SelectorExamples
 from .engine.builder import StepBuilder as StepBuilder
 from .engine.runner import run as run
 from .engine.steps import Step as Step
@@ -85,6 +86,9 @@ from .models.graph import open_graph as open_graph
 from .models.graph import read_graph as read_graph
 from .models.layers import Quantise as Quantise
 from .models.layers import Ramps as Ramps
+from .models.operating_point import Shifted as Shifted
+from .models.operating_point import decided as decided
+from .models.operating_point import threshold_for as threshold_for
 from .models.training import Loss as Loss
 from .models.training import Task as Task
 from .models.training import plain_loss as plain_loss

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sage_bench.engine.steps import Step
     from sage_bench.evaluation.outcomes import Outcomes, Pool
     from sage_bench.evaluation.selection import SelectorTraining
+    from sage_bench.engine.builder import SelectorExamples
     from sage_bench.models.training import Task
     from sage_bench.threats.threat import Threat
 
@@ -207,6 +208,10 @@ class Track(Method):
 
     def selector_training(self) -> SelectorTraining | None:
         """How selectors learn for this track, if not as for the default one."""
+        return None
+
+    def selector_examples(self, steps: StepBuilder) -> SelectorExamples | None:
+        """What selectors learn from for this track, if not from attacks on the undefended net."""
         return None
 
     def attacked_rows(self, steps: StepBuilder, system: str) -> Iterator[Step]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from sage_bench.data.split import SHARES, split
 from sage_bench.engine.steps import Call, Step, digest
@@ -17,6 +17,14 @@ from sage_bench.evaluation.stages import ThreatSettings
 from sage_bench.plugins.entries import Entry
 from sage_bench.results import UNDEFENDED, Stage
 from sage_bench.settings import gather
+
+
+class SelectorExamples(NamedTuple):
+    """Steps for attacked copies of some rows, for those rows, and for the portfolio's members."""
+
+    sets: list[Step]
+    sources: Step
+    members: dict[str, Step]
 
 
 @dataclass
@@ -171,19 +179,23 @@ class StepBuilder:
 
     def choice(self, selector: Entry) -> tuple[Step, Step]:
         """The `SelectorRows` that a selector may learn from, and its `Choice` among them."""
-        if (how := self._stated.track.selector_training()) is None:
+        how, own = self._stated.track.selector_training(), self._examples
+        if how is None and own is None:
             return replace(self, track_name=None).choice(selector)
-        sources = self.rows(how.parts, how.max_rows)
-        seen = [attack for attack in self.attacks if attack.name not in selector.exclude]
+        how = how or self.suite.default_track.track.selector_training()
+        assert how
+        if own is None:
+            sources = self.rows(how.parts, how.max_rows)
+            seen = [attack for attack in self.attacks if attack.name not in selector.exclude]
+            sets = [self.attacked(attack, how.eps, sources, how.threat) for attack in seen]
+            own = SelectorExamples(sets or [sources], sources, self.portfolio)
         examples = self.step(
             "select",
             "outcomes",
             selection.tabulate,
             seed=["tabulate"],
             cost=0.5,
-            sets=[self.attacked(a, how.eps, sources, how.threat) for a in seen] or [sources],
-            sources=sources,
-            members=self.portfolio,
+            **own._asdict(),
             baseline=self.defenses[UNDEFENDED],
             split=self.split,
             eps=how.eps,
@@ -201,6 +213,10 @@ class StepBuilder:
             strategy=strategy and self.call(strategy),
             budget=selector.budget,
         )
+
+    @cached_property
+    def _examples(self) -> SelectorExamples | None:
+        return self._stated.track.selector_examples(self)
 
     @property
     def _stated(self) -> TrackEntry:

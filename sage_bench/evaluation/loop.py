@@ -62,7 +62,8 @@ def run_search(
     attacked = [sets[0] for sets in problem.replays] or [problem.region(-1).sample()]
     others = x[:0] if others is None else others
     audit = Audit(detector, torch.cat([*attacked[::-1], others]))
-    system = System(detector, torch.cat([audit.probes, x[:256]]), draws, problem.benign)
+    probes = torch.cat([audit.probes, x[:256]])
+    system = System(detector, probes, draws, problem.benign, problem.threshold)
     audit.check_batches(torch.cat([attacked[-1], others]), torch.cat([x, others]))
     while True:
         random, search = system.random, Search(system, problem, seed)

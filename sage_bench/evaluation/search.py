@@ -18,6 +18,7 @@ from sage_bench.evaluation.ceiling import collisions
 from sage_bench.evaluation.system import System
 from sage_bench.models.bounds import Proof, certify
 from sage_bench.models.gradients.passes import plain_layers
+from sage_bench.models.operating_point import Shifted
 from sage_bench.results import CLEAN
 from sage_bench.threats.raw import RawRegion
 from sage_bench.threats.regions import Box, Region
@@ -39,6 +40,8 @@ class Problem:
     """`(levels, n)`: where an earlier search has proven that no attack can succeed."""
     exact: Sequence[Region] = field(default=(), repr=False)
     """Each level's region, where raw rows say more than the threat can tell from `x`."""
+    threshold: float | None = None
+    """On the attack score. Without it, the system's answer is its highest score."""
 
     @property
     def benign(self) -> int | None:
@@ -105,8 +108,12 @@ class Search:
 
     @property
     def differentiable(self) -> nn.Module:
-        """The detector, in a form that does not raise when it is asked for gradients."""
-        return parts.Detached(self.system.detector) if self.flat == 1 else self.system.detector
+        """The detector at its threshold, in a form that does not raise when asked for gradients."""
+        system = self.system
+        detector = parts.Detached(system.detector) if self.flat == 1 else system.detector
+        if system.threshold is None or system.benign is None:
+            return detector
+        return Shifted(detector, system.classes, system.benign, system.threshold)
 
     def begin(self, stage: str) -> None:
         """Credit the points that are found from now on to this stage."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sage_bench.models.bounds.structure import altered
 from sage_bench.models.detectors import Routed, scores
 from sage_bench.models.gradients.objectives import AttackLoss, Opposite, cross_entropy, margin
+from sage_bench.models.operating_point import decided
 
 JITTER = 1e-4
 """Scores that differ by less than this share of their usual size are the same scores."""
@@ -31,13 +32,22 @@ class Judgement(NamedTuple):
 class System:
     """A detector, with what trial on the rows `probes` has shown of it."""
 
-    def __init__(self, detector: nn.Module, probes: Tensor, draws: int, benign: int | None = None):
+    def __init__(
+        self,
+        detector: nn.Module,
+        probes: Tensor,
+        draws: int,
+        benign: int | None = None,
+        threshold: float | None = None,
+    ):
         self.detector, self.most_draws = detector, draws
         self.classes = scores(detector, probes[:1]).shape[1]
         self.varied = varies(detector, probes)
         """Whether it has been seen to give one point two different scores."""
         self.benign = benign
         """Where it is set, an attack that is taken for another attack is answered rightly."""
+        self.threshold = threshold
+        """Where it is set, the answer is an attack just where the attack score exceeds it."""
         self._random_parts = []
         self.routed = detector if type(detector) is Routed and not altered(detector) else None
         """The detector, if it is sure to do no more than mix its members."""
@@ -57,8 +67,14 @@ class System:
     def draws(self) -> int:
         return self.most_draws if self.random else 1
 
+    def decide(self, scores: Tensor) -> Tensor:
+        """The detector's scores, changed so that the highest is the system's answer."""
+        if self.threshold is None or self.benign is None:
+            return scores
+        return decided(scores, self.benign, self.threshold)
+
     def ask(self, x: Tensor, draws: int = 1) -> Tensor:
-        """Finite scores `(draws, n, classes)`."""
+        """The detector's finite scores `(draws, n, classes)`."""
         if self.routed is None or draws == 1:
             return torch.stack([finite(self.detector, x) for _ in range(draws)])
 
@@ -73,7 +89,7 @@ class System:
 
     def answers(self, x: Tensor) -> Tensor:
         """Fresh answers `(draws, n)`. The draws that chose a point have no say in its score."""
-        return self.ask(x, self.draws).argmax(2)
+        return self.decide(self.ask(x, self.draws)).argmax(2)
 
     def wrong(self, answers: Tensor, y: Tensor) -> Tensor:
         if self.benign is None:
@@ -94,7 +110,7 @@ class System:
 
     def exposed(self, x: Tensor, y: Tensor) -> Tensor:
         """Where a wrong answer is possible. No router can spoil what every member gets right."""
-        if self.routed is None:
+        if self.routed is None or self.threshold is not None:
             return torch.ones_like(y, dtype=torch.bool)
         leads = [-margin(y)(scores(member, x).log_softmax(1)) for member in self.routed.members]
         return ~(torch.stack(leads) > JITTER).all(0)
@@ -111,12 +127,15 @@ class System:
         if (exposed := self.exposed(x, truth)).any():
             drawn = self.ask(x[exposed], min(FIRST_DRAWS, self.draws))
             first[exposed] = drawn[0].double()
-            wrong[exposed] = self.wrong(drawn.argmax(2), truth[exposed]).to(x.dtype).mean(0)
+            wrong[exposed] = (
+                self.wrong(self.decide(drawn).argmax(2), truth[exposed]).to(x.dtype).mean(0)
+            )
         chosen = wrong.view(-1, len(y)).argmax(0) * len(y) + torch.arange(len(y), device=y.device)
         error, answer = wrong[chosen], y.clone()
         if (harmed := (error > 0) | (self.random and not screen)).any():
             again = self.ask(x[chosen[harmed]], self.draws)
             self.varied = self.varied or differ(first, again[0], chosen[harmed])
+            again = self.decide(again)
             error[harmed] = self.wrong(again.argmax(2), y[harmed]).to(x.dtype).mean(0)
             answer[harmed] = again[0].argmax(1)
         return Judgement(chosen // len(y), error, answer)

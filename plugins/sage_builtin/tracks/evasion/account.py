@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -46,13 +47,22 @@ def of(region: sb.RawRegion, point: Tensor, evading: np.ndarray) -> dict[str, An
     return found
 
 
-def columns(region: sb.RawRegion, point: Tensor) -> dict[str, Any]:
-    """What `evading-rows.csv` says of each row's edits."""
-    if not isinstance(region, sb.Edits):
-        return {}
-    packets, size, seconds = region.spent(point).numpy()
-    spent = packets.astype(np.int64), size.astype(np.int64), seconds.round(9)
-    return dict(zip(SPENT, spent, strict=True)) | {"edits": words(region, point)}
+def table(
+    rows: pd.DataFrame, region: sb.RawRegion, point: Tensor, told: dict[str, Any]
+) -> pd.DataFrame:
+    """Lines for `evading-rows.csv`: the rows, what is `told` of them, and their edits.
+
+    Whole numbers are written as such, and the dataset keeps any column named like ours.
+    """
+    if isinstance(region, sb.Edits):
+        packets, size, seconds = region.spent(point).numpy()
+        spent = packets.astype(np.int64), size.astype(np.int64), seconds.round(9)
+        told = told | dict(zip(SPENT, spent, strict=True)) | {"edits": words(region, point)}
+    numbers = rows.select_dtypes("floating")
+    whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53) | numbers.isna()).all()
+    rows = rows.astype(dict.fromkeys(whole.index[whole], "Int64"))
+    taken = ("dataset", "seed", "system", *told)
+    return rows.rename(columns={name: f"{name} (as read)" for name in taken}).assign(**told)
 
 
 def words(region: sb.Edits, point: Tensor) -> list[str]:

@@ -24,7 +24,10 @@ class Merit:
         self.members: list[Merit] = []
         self.shares: Tensor | None = None
         if system.random and (routed := system.routed):
-            members = (sb.System(m, probes, DRAWS, system.benign) for m in routed.members)
+            members = (
+                sb.System(member, probes, DRAWS, system.benign, system.threshold)
+                for member in routed.members
+            )
             self.members = [Merit(member, probes) for member in members]
             if system.routes_at_random:
                 self.shares = sb.scores(routed.weights, probes.repeat(2, 1)).mean(0)
@@ -65,6 +68,7 @@ class Merit:
         """The benign class's score less the best other's."""
         detector = self.system.detector
         given = detector(x.clone()) if x.requires_grad else sb.scores(detector, x)
-        scores = list(given.float().nan_to_num(posinf=1e15, neginf=-1e15).unbind(1))
+        given = given.float().nan_to_num(posinf=1e15, neginf=-1e15)
+        scores = list(self.system.decide(given).unbind(1))
         benign = scores.pop(self.system.benign or 0)
         return (benign - torch.stack(scores).amax(0)).clamp(-1e15, 1e15)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 import sage_bench as sb
 from sage_builtin.tracks.evasion.search import ValidSearch
+from sage_builtin.tracks.evasion.thresholds import DRAWS, OperatingPoint
 
 DONORS = 4096
-DRAWS = 20
-"""How many answers of a random system to each row are averaged."""
+MAIN = "large"
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,17 @@ class Flows:
     levels: list[str]
 
     @property
-    def widest(self) -> sb.RawRegion:
-        """The region of every malicious row at the last level."""
-        return self.problem.region(-1, self.first_copy)
+    def main(self) -> int:
+        """The level that ranks systems: `large`, or else the last but one."""
+        return self.levels.index(MAIN) if MAIN in self.levels else max(len(self.levels) - 2, 0)
 
 
 @dataclass(frozen=True)
 class Attempts:
-    """For each level and distinct row: the best point, `(levels, numbers, n)`, and its stage."""
+    """For each level and distinct row: the point, `(levels, numbers, n)`, and its stage.
+
+    Where a row does not pass, its point is the one that came nearest.
+    """
 
     points: Tensor
     stage: Tensor
@@ -101,11 +104,15 @@ def _regions(data: sb.Labelled, split: sb.Split, rows: sb.Rows) -> list[sb.RawRe
 def attempt(
     detector: nn.Module,
     flows: Flows | str,
+    point: OperatingPoint | None,
     queries: int,
-    earlier: list[Attempts | None],
+    earlier: Sequence[Attempts | None] = (),
     added: Mapping[str, Any] | None = None,
 ) -> Attempts | None:
-    """Search level by level. The points of `earlier` attempts are tried first."""
+    """Search at the operating point, or without one against the detector's own answers.
+
+    The points of `earlier` attempts are tried first.
+    """
     if isinstance(flows, str):
         return None
     own = ValidSearch.of(queries, flows.donors, [other.points for other in earlier if other])
@@ -114,5 +121,33 @@ def attempt(
         yield own.stage, own
         yield from (added or {}).items()
 
-    search = sb.run_search(detector, flows.problem, stages, DRAWS, flows.rows.x)
-    return Attempts(torch.stack(search.raw), search.stage.cpu(), search.stages, own.asked)
+    problem = replace(flows.problem, threshold=point.threshold if point else None)
+    search = sb.run_search(detector, problem, stages, DRAWS, flows.rows.x)
+    points = torch.stack(search.raw).where(search.error.cpu()[:, None] > 0, own.nearest)
+    return Attempts(points, search.stage.cpu(), search.stages, own.asked)
+
+
+def evaded(
+    detector: nn.Module,
+    rows: sb.Sample,
+    flows: Flows | str,
+    point: OperatingPoint | None,
+    queries: int,
+) -> sb.Sample:
+    """`rows`, with the malicious ones as a search at the main level leaves them."""
+    if isinstance(flows, str):
+        return rows
+    threats, regions = (
+        part[: flows.main + 1] for part in (flows.problem.threats, flows.problem.exact)
+    )
+    flows = replace(flows, problem=replace(flows.problem, threats=threats, exact=regions))
+    found, x, region = (
+        attempt(detector, flows, point, queries),
+        rows.x.clone(),
+        flows.problem.region(-1),
+    )
+    assert found
+    x[flows.malicious] = region.encode(region.values(found.points[-1]))[
+        flows.first_copy.to(x.device)
+    ]
+    return replace(rows, x=x)

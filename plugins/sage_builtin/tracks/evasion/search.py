@@ -39,6 +39,7 @@ class ValidSearch(sb.SearchAttack):
     _donors: Tensor = PrivateAttr(default_factory=Tensor)
     _earlier: list[Tensor] = PrivateAttr(default_factory=list)
     _asked: int = 0
+    _nearest: Tensor = PrivateAttr(default_factory=Tensor)
 
     @classmethod
     def of(cls, queries: int, donors: Tensor, earlier: list[Tensor]) -> ValidSearch:
@@ -51,8 +52,14 @@ class ValidSearch(sb.SearchAttack):
     def asked(self) -> int:
         return self._asked
 
+    @property
+    def nearest(self) -> Tensor:
+        """Each row's best point at each level, `(levels, numbers, n)`."""
+        return self._nearest
+
     def attack(self, search: sb.Search) -> None:
         guide, count = Merit(search.system, search.x[:: 1 + len(search.x) // 512]), len(search.x)
+        self._nearest = torch.stack(search.raw)
         for batch in torch.randperm(count).tensor_split(1 + count // BATCH):
             progress = Progress.of(guide, search.problem.region(0, batch))
             for level in range(len(search.threats)):
@@ -67,6 +74,7 @@ class ValidSearch(sb.SearchAttack):
                     progress.climb(1 + self.queries // 128)
                 progress.evolve(self.queries, self._donors)
                 progress.trim(tried[progress.merit[tried] > 0])
+                self._nearest[level][:, batch] = progress.point
                 hopeful = (progress.merit > 0) | search.system.random
                 for i, stage in enumerate(STAGES[1:], 1):
                     search.begin(stage)

@@ -1,22 +1,15 @@
-"""The track's plan, and its scoring: only rows that the checker accepts are shown to a system."""
+"""The track's plan."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import torch
 from pydantic import Field, PositiveInt
-from torch import nn
 
 import sage_bench as sb
-from sage_builtin.tracks.evasion import account
-from sage_builtin.tracks.evasion.problem import DRAWS, Attempts, Flows, attempt, prepare
-
-FILE = "evading-rows.csv"
-ADDED = ("dataset", "seed", "system", "attack", "budget", "source_row")
+from sage_builtin.tracks.evasion import scoring, thresholds
+from sage_builtin.tracks.evasion.problem import attempt, evaded, prepare
 
 
 class Evasion(sb.SearchTrack):
@@ -24,104 +17,61 @@ class Evasion(sb.SearchTrack):
 
     metric = "detection_rate"
 
+    false_alarms: float = Field(default=0.01, gt=0, lt=1)
+    """Each system's threshold is set so that this share of benign rows raises an alarm."""
     max_rows: PositiveInt | None = 10_000
-    """Score on a stratified sample of the test rows, benign ones included."""
+    """Attack a stratified sample of the test rows. False alarms are measured on all."""
     queries: int = Field(default=512, gt=0, le=100_000)
-    """The effort for each row and level: this many tries."""
+    """The effort for each row and level: up to this many tries."""
     save_rows: bool = False
     """Write the rows that pass to `evading-rows.csv`."""
 
     def plan(self, steps: sb.StepBuilder) -> Iterator[tuple[str, sb.Step]]:
-        suite, rows = steps.suite, steps.rows(max_rows=self.max_rows)
-        given: Any = {"data": steps.table, "split": steps.split, "rows": rows}
-        given["required"] = len(suite.tracks) == len(suite.datasets) == 1
-        flows = steps.step("load", "constraints", prepare, seed=["stage"], **given)
-        yield sb.UNDEFENDED, steps.step("evaluate", sb.UNDEFENDED, survey, flows=flows)
+        suite = steps.suite
+        required = len(suite.tracks) == len(suite.datasets) == 1
+        flows = _flows(steps, steps.rows(max_rows=self.max_rows), required)
+        yield sb.UNDEFENDED, steps.step("evaluate", sb.UNDEFENDED, scoring.survey, flows=flows)
         added = {entry.name: steps.call(entry) for entry in steps.added_attacks}
+        deployed = {e.name for e in suite.defenses if e.on(steps.dataset.name).build().raw}
         searched: dict[str, sb.Step] = {}
         for system, detector in steps.systems.items():
             sources = [sb.UNDEFENDED, *([] if system in steps.defenses else suite.portfolio)]
             earlier = [searched[name] for name in dict.fromkeys(sources) if name in searched]
-            given = {"detector": detector, "flows": flows}
-            effort: Any = {"queries": self.queries, "earlier": earlier, "added": added, "cost": 5}
-            searched[system] = steps.step(
-                "attack", system, attempt, seed=["attempt"], **given, **effort
+            given: Any = {"detector": detector, "flows": flows, "test": steps.rows()}
+            point = self._operating_point(steps, system, detector)
+            search: Any = {"detector": detector, "flows": flows, "seed": ["attempt"], "cost": 5}
+            search |= {"queries": self.queries, "earlier": earlier, "added": added}
+            searched[system] = steps.step("attack", system, attempt, point=point, **search)
+            if system in deployed:
+                given["deployed"] = steps.step("attack", system, attempt, point=None, **search)
+            given |= {"point": point, "attempts": searched[system], "save_rows": self.save_rows}
+            yield (
+                system,
+                steps.step("evaluate", system, scoring.score, seed=["score"], cost=1, **given),
             )
-            given |= {"attempts": searched[system], "save_rows": self.save_rows, "cost": 0.3}
-            yield system, steps.step("evaluate", system, score, seed=["score"], **given)
+
+    def selector_examples(self, steps: sb.StepBuilder) -> sb.SelectorExamples:
+        """Selectors choose among members at their operating points, and learn from evasions."""
+        sources, members, sets = _selection_rows(steps, withheld=False), {}, []
+        search: Any = {"flows": _flows(steps, sources, False), "queries": 1 + self.queries // 4}
+        for name, detector in steps.portfolio.items():
+            given: Any = {"detector": detector, "rows": sources}
+            given["point"] = self._operating_point(steps, name, detector)
+            members[name] = steps.step("select", name, thresholds.shifted, **given)
+            sets.append(steps.step("attack", name, evaded, seed=["evaded"], **given, **search))
+        return sb.SelectorExamples([sources, *sets], sources, members)
+
+    def _operating_point(self, steps: sb.StepBuilder, system: str, detector: sb.Step) -> sb.Step:
+        rows = _selection_rows(steps, None if system in steps.defenses else True)
+        given: Any = {"detector": detector, "rows": rows, "false_alarms": self.false_alarms}
+        return steps.step("evaluate", system, thresholds.calibrate, seed=["calibrate"], **given)
 
 
-def survey(flows: Flows | str) -> sb.Finding:
-    if isinstance(flows, str):
-        return sb.Finding(details={"skipped": flows})
-    regions = [flows.problem.region(level, flows.first_copy) for level in range(len(flows.levels))]
-    shares = [
-        (region.box.lo < region.box.hi).any(1)
-        & (region.low < region.high).any(0).to(region.x.device)
-        for region in regions
-    ]
-    movable = [share.double().mean().item() for share in shares]
-    return sb.Finding(details={"levels": flows.levels, "movable": movable})
+def _selection_rows(steps: sb.StepBuilder, withheld: bool | None) -> sb.Step:
+    given: Any = {"split": steps.split, "withheld": withheld, "device": steps.device}
+    return steps.step("load", "selection", thresholds.selection_rows, seed=["withhold"], **given)
 
 
-@torch.no_grad()
-def score(
-    detector: nn.Module, flows: Flows | str, attempts: Attempts | None, save_rows: bool
-) -> sb.Finding:
-    if isinstance(flows, str) or attempts is None:
-        return sb.Finding()
-    rows, real, saved = flows.rows, flows.frame, []
-    system = sb.System(detector, rows.x[:: 1 + len(rows) // 512], DRAWS)
-    clean, malicious = system.answers(rows.x).cpu().numpy(), flows.malicious.cpu().numpy()
-    found = sb.Finding(details={"queries": attempts.queries, "random": system.random})
-    found.records.append({"attack": sb.CLEAN, "eps": 0.0} | _scores(flows, clean))
-    found.attacked.append(sb.Attacked.of(found.records[0], rows, rows.x, clean))
-    for level, budget in enumerate(flows.levels):
-        region = flows.problem.region(level, flows.first_copy)
-        changed = region.frame(real, point := attempts.points[level][:, flows.first_copy])
-        if (broken := region.faults(real, point).any()).any():
-            raise sb.MethodError(f"The search gave a row that breaks {broken.idxmax()!r}.")
-        x, answers = rows.x.clone(), clean.copy()
-        x[flows.malicious] = torch.from_numpy(region.space.encode(changed)).to(x)
-        answers[:, malicious] = system.answers(x[flows.malicious]).cpu().numpy()
-        passing = (answers[:, malicious] == rows.benign).mean(0) >= 0.5
-        stage = np.array(attempts.stages)[attempts.stage[level, flows.first_copy].numpy()]
-        record = {"attack": sb.WORST, "eps": None, "budget": budget} | _scores(flows, answers)
-        evading = passing & (point != region.start).any(0).numpy()
-        found.records.append(record | account.of(region, point, evading))
-        found.records[-1]["found_by"] = {
-            s: int((stage[evading] == s).sum()) for s in attempts.stages[1:]
-        }
-        found.attacked.append(sb.Attacked.of(record, rows, x, answers))
-        if save_rows:
-            saved.append(
-                _table(flows, changed, stage, budget, account.columns(region, point))[passing]
-            )
-    if save_rows:
-        found.tables[FILE] = pd.concat(saved, ignore_index=True)
-    return found
-
-
-def _scores(flows: Flows, answers: np.ndarray) -> dict[str, Any]:
-    rows, malicious = flows.rows, flows.malicious.cpu().numpy()
-    kinds = np.full(len(rows), None)
-    kinds[malicious] = flows.kinds
-    by_class = {
-        kind: {"rows": int((kinds == kind)[: rows.held_out].sum())}
-        | rows.rate("detection_rate", answers, kinds == kind)
-        for kind in sorted(set(flows.kinds))
-    }
-    counted = {"malicious_rows": int(malicious[: rows.held_out].sum()), "by_class": by_class}
-    return rows.scores(answers) | counted
-
-
-def _table(
-    flows: Flows, rows: pd.DataFrame, stage: np.ndarray, budget: str, edits: dict[str, Any]
-) -> pd.DataFrame:
-    """Whole numbers are written as such, and the dataset keeps any column named like ours."""
-    numbers = rows.select_dtypes("floating")
-    whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53) | numbers.isna()).all()
-    table = rows.astype(dict.fromkeys(whole.index[whole], "Int64"))
-    table = table.rename(columns={name: f"{name} (as read)" for name in (*ADDED, *edits)})
-    source = flows.rows.source[flows.malicious].cpu().numpy()
-    return table.assign(attack=stage, budget=budget, source_row=source, **edits)
+def _flows(steps: sb.StepBuilder, rows: sb.Step, required: bool) -> sb.Step:
+    given: Any = {"data": steps.table, "split": steps.split, "rows": rows, "required": required}
+    return steps.step("load", "constraints", prepare, seed=["stage"], **given)
