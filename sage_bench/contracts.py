@@ -19,11 +19,10 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from sage_bench.data.table import Table
-    from sage_bench.engine.builder import StepBuilder
+    from sage_bench.engine.builder import SelectorExamples, StepBuilder
     from sage_bench.engine.steps import Step
     from sage_bench.evaluation.outcomes import Outcomes, Pool
     from sage_bench.evaluation.selection import SelectorTraining
-    from sage_bench.engine.builder import SelectorExamples
     from sage_bench.models.training import Task
     from sage_bench.threats.threat import Threat
 

@@ -27,12 +27,16 @@ def export(
             min=0, max=1000, metavar="EPS", help="Prove each row's radius up to this; 0 for none."
         ),
     ] = None,
+    threshold: Annotated[
+        bool, typer.Option(help="Carry the threshold that the evasion track set, if it ran.")
+    ] = True,
 ) -> None:
     """Write a system that a run scored as one file to deploy."""
     from sage_bench.cli import progress
     from sage_bench.guard.export import export
 
-    card = export(run, system, out, dataset, seed, radius, progress.watching).card
+    manifest = export(run, system, out, dataset, seed, radius, progress.watching, threshold)
+    card = manifest.card
     rows = f"{card.dataset} (synthetic rows)" if card.synthetic else card.dataset
     terminal.say(
         f"Wrote {out} ({out.stat().st_size / 1e6:.2f} MB): {system} on {rows}, seed {card.seed}."
@@ -41,6 +45,11 @@ def export(
         f"It answers as the scored system does on {card.agreement:.2%} of {card.rows_checked:,} "
         f"test rows{'; both draw at random' if card.random else ''}."
     )
+    if manifest.threshold is not None:
+        terminal.say(
+            f"It raises an alarm where `attack_score` exceeds {manifest.threshold:.4g}, which gave "
+            f"{card.scores[0]['false_alarm_rate']:.2%} false alarms on the test rows."
+        )
 
 
 def predict(

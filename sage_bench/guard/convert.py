@@ -17,6 +17,7 @@ from sage_bench.guard.runtime import Guard
 from sage_bench.models.bounds.proof import Proof
 from sage_bench.models.detectors import Routed, scores
 from sage_bench.models.graph import Graph
+from sage_bench.models.operating_point import decided
 from sage_bench.threats.threat import Threat
 
 AGREEMENT = 0.9999
@@ -46,7 +47,7 @@ def convert(
             parts = [*detector.members, *[detector.router] * (len(detector.members) > 1)]
         if manifest.max_radius is not None:
             threat = Threat.of(manifest.space, manifest.max_radius).without_range()
-            parts.append(_Radius(detector, x, threat))
+            parts.append(_Radius(_at_threshold(detector, manifest), x, threat))
         try:
             graphs = {
                 name: _graph(part, examples)
@@ -59,6 +60,11 @@ def convert(
             raise _unfit(manifest, " ".join(str(error).split())[:300]) from error
         answers[: len(alone)] = [verdict["prediction"] for verdict in alone]
         first, second = (scores(detector, x) for _ in range(2))
+    if manifest.threshold is not None and manifest.benign is not None:
+        benign = manifest.classes.index(manifest.benign)
+        first, second = (
+            decided(s.nan_to_num(), benign, manifest.threshold) for s in (first, second)
+        )
     expected, repeated = (np.array(manifest.classes)[s.argmax(1)] for s in (first, second))
     # A row with a gap that training never showed may get no verdict, but no graph may fail.
     asked = ~pd.isna(answers) | ~guard.intake.frame(rows).doubtful
@@ -70,6 +76,18 @@ def convert(
         raise _unfit(manifest, f"its graph agrees with it on only {agreement:.2%} of the test rows")
     checked = {"random": random, "rows_checked": int(asked.sum()), "agreement": float(agreement)}
     return manifest.model_copy(update={"card": manifest.card.model_copy(update=checked)}), graphs
+
+
+def _at_threshold(detector: nn.Module, manifest: file.Manifest) -> nn.Module:
+    """Of two classes, a net whose highest score is the guard's answer."""
+    if manifest.threshold is None:
+        return detector
+    shift = nn.Linear(2, 2).requires_grad_(False)
+    nn.init.eye_(shift.weight)
+    shift.bias.copy_(
+        torch.tensor([manifest.threshold * (c == manifest.benign) for c in manifest.classes])
+    )
+    return nn.Sequential(detector, shift).eval()
 
 
 class _Radius(nn.Module):

@@ -13,6 +13,7 @@ from sage_bench.errors import InputError, require
 from sage_bench.guard import file
 from sage_bench.guard.convert import convert
 from sage_bench.results import CEILING, ORACLE, Results
+from sage_bench.threats.valid import describe
 
 
 def export(
@@ -23,12 +24,19 @@ def export(
     seed: int | None = None,
     radius: float | None = None,
     progress: Progress = silently,
+    with_threshold: bool = True,
 ) -> file.Manifest:
     """Write the guard, once it has answered the test rows as the scored system does."""
     if out.exists() and not file.is_guard(out):
         raise InputError(f"--out {out} exists and is no guard. Name another file.")
     results = Results.load(run)
     dataset, seed, records = _scored(results, system, dataset, seed)
+    calibrated = [record for record in records if record.get("threshold") is not None]
+    if with_threshold and calibrated:  # scores at the system's own answers do not hold for it
+        records, threshold = calibrated, calibrated[0]["threshold"]
+    else:
+        records, threshold = [r for r in records if r not in calibrated], None
+    tracks_run = list(dict.fromkeys(record["track"] for record in records or calibrated))
     again = f"Run it again{f' ({results.command})' * bool(results.command)}, then export."
     if (origin := RunRecord.recall(results)) is None:
         raise InputError(
@@ -41,7 +49,7 @@ def export(
         cache_dir=origin.cache_dir,
         datasets=[dataset],
         seeds=[seed],
-        tracks=list(dict.fromkeys(record["track"] for record in records)),
+        tracks=tracks_run,
         plugins=origin.plugins,
         device=origin.device,
     )
@@ -63,11 +71,17 @@ def export(
     data, split, detector = execution.values(wanted)
     same = [name for name, other in steps.items() if other.key == step.key]
     defense = next((e.on(dataset) for e in planned.suite.defenses if e.name == system), None)
-    if radius is None and defense is not None:
+    if threshold is not None and len(split.classes) > 2:
+        if radius:
+            raise InputError(
+                "--radius: a threshold over many classes has none. Add --no-threshold."
+            )
+    elif radius is None and defense is not None:
         radius = defense.build().proves()
     categories = [c.discreet(data.table.frame[c.name]) for c in split.space.categories]
     manifest = file.Manifest(
-        format=1,
+        format=1 if threshold is None else 2,
+        threshold=threshold,
         card=file.Card(
             system=system,
             dataset=dataset,
@@ -77,7 +91,7 @@ def export(
             protocol=results.protocol,
             scaling=planned.suite.scaling,
             threats={name: tracks[name].dump() for name in same},
-            constraints=data.table.constraints and data.table.constraints.model_dump(mode="json"),
+            constraints=describe(data).get("constraints"),
             scores=[record for record in records if record["track"] in same],
         ),
         classes=split.classes,

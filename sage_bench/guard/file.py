@@ -6,9 +6,9 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from sage_bench.data.layout import Layout
 from sage_bench.data.repairs import Repair
@@ -45,7 +45,7 @@ class Card(BaseModel):
 
 
 class Manifest(BaseModel):
-    format: Literal[1]
+    format: Literal[1, 2]
     card: Card
     classes: list[str] = Field(min_length=2)
     benign: str | None
@@ -59,6 +59,16 @@ class Manifest(BaseModel):
     """The largest radius that the guard tries to prove, if it proves any."""
     radius_in_range: bool = True
     """Its proofs cover only changes that keep each number within its training range."""
+    threshold: float | None = Field(default=None, allow_inf_nan=False)
+    """From format 2: a row is an attack where its attack score exceeds this."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if (self.threshold is None) != (self.format == 1) or (self.format == 2 and not self.benign):
+            raise ValueError(
+                "a guard of format 2, and no other, has a threshold and a benign class"
+            )
+        return self
 
     @property
     def member_graphs(self) -> list[str]:
@@ -72,9 +82,10 @@ class Manifest(BaseModel):
 
 def write(target: IO[bytes], manifest: Manifest, graphs: Mapping[str, bytes]) -> None:
     """Equal guards give equal bytes: the members carry no date."""
+    absent = {"threshold"} if manifest.threshold is None else set()
     with zipfile.ZipFile(target, "w") as archive:
         for name, content in {
-            MANIFEST: manifest.model_dump_json(indent=1).encode(),
+            MANIFEST: manifest.model_dump_json(indent=1, exclude=absent).encode(),
             **graphs,
         }.items():
             archive.writestr(zipfile.ZipInfo(name), content)
@@ -101,7 +112,7 @@ def is_guard(path: Path) -> bool:
 def blaming(path: Path) -> Iterator[None]:
     """Whatever goes wrong in opening a guard is one message that names it."""
     refuse_url(path)
-    place = f"{path} is not a whole guard of format 1"
+    place = f"{path} is not a whole guard of format 1 or 2"
     try:
         yield
     except ValidationError as error:

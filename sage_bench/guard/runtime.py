@@ -102,9 +102,12 @@ class Guard:
             rows, inputs = fit[start : start + BATCH], _rows(whole, slice(start, start + BATCH))
             log_p[rows], chosen[rows] = self._each_alone(inputs)
             if file.RADIUS in self._graphs:
-                radius[rows] = self._ask(file.RADIUS, inputs | {"answer": log_p[rows].argmax(1)})
-        classes, best = log_p.argmax(1), log_p.max(1)
-        batch.refuse(np.flatnonzero(np.isnan(best)), lambda _: NO_SCORE)
+                radius[rows] = self._ask(
+                    file.RADIUS, inputs | {"answer": self._classes(log_p[rows])}
+                )
+        classes = self._classes(log_p)
+        best = log_p[np.arange(count), classes]
+        batch.refuse(np.flatnonzero(np.isnan(log_p).any(1)), lambda _: NO_SCORE)
         self._doubt_gaps(batch, classes)
         failed = pd.notna(batch.errors)
         log_p[failed] = best[failed] = np.nan
@@ -119,6 +122,14 @@ class Guard:
         answers["error"] = _named(batch.errors[failed].tolist(), failed.cumsum() - 1, ~failed)
         return pd.DataFrame(answers, batch.frame.index)
 
+    def _classes(self, log_p: np.ndarray) -> np.ndarray:
+        """The likeliest class; with a threshold, benign or else the likeliest attack."""
+        if (threshold := self.manifest.threshold) is None:
+            return log_p.argmax(1)
+        ranked = log_p.copy()
+        ranked[:, self._benign] = np.where(self._attack_score(log_p) > threshold, -np.inf, np.inf)
+        return ranked.argmax(1)
+
     def _doubt_gaps(self, batch: Batch, classes: np.ndarray) -> None:
         """No row passes as benign on the strength of a value that was filled in for it."""
         rows = batch.doubtful & pd.isna(batch.errors)
@@ -129,7 +140,8 @@ class Guard:
             return f"it has no value for {', '.join(names)}, on which its verdict depends."
 
         for tried, inputs in self.intake.fillings(batch, rows):
-            batch.refuse(tried[self._each_alone(inputs)[0].argmax(1) != classes[tried]], reason)
+            others = self._classes(self._each_alone(inputs)[0])
+            batch.refuse(tried[others != classes[tried]], reason)
 
     def _unproven(self, batch: Batch) -> np.ndarray:
         """The rows that a proof does not speak of."""
@@ -160,18 +172,22 @@ class Guard:
         answer, total = scores.index(best), sum([math.exp(s - best) for s in scores])
         if math.isnan(total):
             return None
+        odds = None
+        if (benign := self._benign) is not None:
+            attacks = scores[:benign] + scores[benign + 1 :]
+            top = max(attacks)
+            odds = top - scores[benign] + math.log(sum([math.exp(s - top) for s in attacks]))
+            if (threshold := self.manifest.threshold) is not None:
+                answer = attacks.index(top)
+                answer = answer + (answer >= benign) if odds > threshold else benign
         verdict = {
             "prediction": self.classes[answer],
-            "score": 1 / total,
+            "score": math.exp(scores[answer] - best) / total,
             "defense": self.manifest.members[chosen],
         }
         if file.RADIUS in self._graphs:
             radius = float(self._ask(file.RADIUS, inputs | {"answer": np.array([answer])})[0])
             verdict["radius"] = radius if self._is_proven(inputs["x"][0]) else None
-        odds = None
-        if self._benign is not None:
-            benign, top = scores.pop(self._benign), max(scores)
-            odds = top - benign + math.log(sum([math.exp(s - top) for s in scores]))
         return verdict | {"attack_score": odds, "error": None}
 
     def _is_proven(self, x: np.ndarray) -> bool:

@@ -5,16 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sage_bench.report import caveats
+from sage_bench.report import caveats, evasion
 from sage_bench.report.blocks import Block, Bold, Text, counted, listed
-from sage_bench.report.scores import ALARM_ACCURACY, RANKING, RATES, REFERENCES, Scores, metric_name
+from sage_bench.report.scores import (
+    ALARM_ACCURACY,
+    AT_TARGET,
+    FALSE_ALARMS,
+    PROVEN,
+    RANKING,
+    RATES,
+    REFERENCES,
+    Scores,
+    metric_name,
+)
 from sage_bench.report.stats import ROUNDING, Estimate, ordered, p_value, winner
-from sage_bench.results import CLEAN, UNDEFENDED
+from sage_bench.results import CLEAN, UNDEFENDED, WORST
 
 REPLAYED = ("macro_f1", "under attacks replayed from the undefended net")
 DECIDING = {
+    "evasion": (AT_TARGET, "against valid evasions"),
     "worst-case": (RANKING, "in the worst case"),
-    "evasion": (ALARM_ACCURACY, "against valid evasions"),
     "transfer": REPLAYED,
     "published": REPLAYED,
 }
@@ -28,7 +38,11 @@ NO_VERDICT = {
 def section(tracks: dict[str, list[Scores]]) -> Iterator[Block]:
     deciding: dict[str, Scores] = {}
     for track in reversed([*DECIDING, *(name for name in tracks if name not in DECIDING)]):
-        deciding |= {scores.dataset.name: scores for scores in tracks.get(track, [])}
+        for scores in tracks.get(track, []):
+            # Without an operating point, the evasion track yields to the worst case.
+            other = deciding.get(scores.dataset.name)
+            if scores.main_budget or not other or other.track != "worst-case":
+                deciding[scores.dataset.name] = scores
     for scores in deciding.values():
         yield Text(list(_answer(scores)), console=True)
     if not deciding:
@@ -46,16 +60,18 @@ def _answer(scores: Scores) -> Iterator[str]:
         scores.metric,
         f"under its worst attack on the {scores.track} track",
     )
+    if metric == AT_TARGET and (metric := scores.evasion_metric) == AT_TARGET:
+        where = f"against the {scores.main_budget} sender at {evasion.target(scores)} false alarms"
     attack, where = (None, where) if scores.attacks else (CLEAN, "on clean rows")
     where += " (L2)" * (attack is None and scores.settings.get("norm") == "l2")
     entered = [system for system in scores.listed if system not in REFERENCES]
     found = {s: scores.of(s, metric, attack) for s in entered if scores.is_ranked(s)}
     ranked = ordered(found if scores.track in DECIDING else {s: scores.lowest(s) for s in found})
+    if metric in (ALARM_ACCURACY, AT_TARGET) and any(map(scores.is_withheld, RATES)):
+        yield f"On {_data(scores)}, no system can be ranked. {caveats.counts(scores, RATES)}"
+        return
     if not ranked:
         yield f"On {_data(scores)}, no system has a score that can be ranked."
-        return
-    if metric == ALARM_ACCURACY and any(map(scores.is_withheld, RATES)):
-        yield f"On {_data(scores)}, no system can be ranked. {caveats.counts(scores, RATES)}"
         return
     (first, top), *others = ranked.items()
     level = [name for name, score in ranked.items() if (top - score).mean < ROUNDING]
@@ -71,6 +87,8 @@ def _answer(scores: Scores) -> Iterator[str]:
     if rivals:
         yield ": " + listed([_lead(top, ranked[name], name) for name in rivals])
     yield "."
+    if metric == AT_TARGET:
+        yield from _at_target(scores, first)
     if scores.standing:
         yield f" {NO_VERDICT[scores.standing]}"
     elif others and len(scores.seeds) == 1:
@@ -84,6 +102,14 @@ def _answer(scores: Scores) -> Iterator[str]:
         yield " Selectors are scored here on the source rows that they learnt from."
     if unranked := [name for name in entered if name not in ranked]:
         yield f" Not ranked, for missing scores or a constant answer: {listed(unranked)}."
+
+
+def _at_target(scores: Scores, system: str) -> Iterator[str]:
+    proven = scores.of(system, PROVEN, WORST, budget=scores.main_budget)
+    yield f" {system} has {scores.of(system, FALSE_ALARMS, CLEAN)}% false alarms on the test rows"
+    yield f", and {proven} of its score is proven." if proven else ", and no proof."
+    if doubt := evasion.unresolved(scores):
+        yield f" {doubt}"
 
 
 def _lead(top: Estimate, score: Estimate, name: str) -> str:

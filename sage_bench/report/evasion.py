@@ -1,7 +1,8 @@
-"""The section of the evasion track: detection by budget and class, and its constraints."""
+"""The section of the evasion track: detection by budget and class."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -9,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sage_bench.report import caveats
+from sage_bench.report import caveats, detection, sender
 from sage_bench.report.blocks import Block, Cell, Figure, Heading, Table, Text, listed, plain
 from sage_bench.report.scores import (
-    ALARM_ACCURACY,
     DETECTION,
     FALSE_ALARMS,
     FEWEST_ROWS,
+    PROVEN,
     RATES,
     Scores,
     field,
 )
-from sage_bench.report.stats import Estimate, number, rate_of
+from sage_bench.report.stats import rate_of
 from sage_bench.results import CLEAN, WORST
 
 if TYPE_CHECKING:
@@ -28,45 +29,128 @@ if TYPE_CHECKING:
 
 MOST_CLASSES = 12
 MOST_FEATURES = 20
+FEWEST_ALARMS = 5
+"""A target is resolved by benign rows among which it allows this many false alarms."""
 
 
 def section(track: list[Scores]) -> Iterator[Block]:
     yield Heading("The evasion track")
     yield Text(
-        "Malicious rows are changed only as their sender could change them, and stay valid "
-        "traffic. One evades if it passes as benign. A search can miss evasions, so each detection "
-        "rate is an upper bound. Systems are ordered by the mean of their detection rate and of "
-        "the share of benign rows that raise no alarm."
+        "Malicious rows are changed only as their sender could change them. One evades if it then "
+        "passes as benign. A search can miss evasions, so an attacked rate is an upper bound. A "
+        "proven rate is a lower bound: it holds for every edit within the budget, though not for "
+        "a sender who changes the attack itself or splits it over new connections."
     )
     for scores in track:
-        systems = list(scores.ranking(ALARM_ACCURACY))
+        systems = list(scores.ranking(scores.evasion_metric))
         yield levels(scores, systems, scores.label)
+        yield from _proven(scores, systems)
+        yield from _deployed(scores, systems)
+        yield from detection.figures(scores, systems)
         yield _classes(scores, systems)
+        yield from sender.edits(scores, systems)
         yield from _changes(scores, systems)
-        yield from _constraints(scores)
+        yield from sender.section(scores)
 
 
 def levels(scores: Scores, systems: list[str], label: str) -> Table:
+    main = scores.main_budget
+    proofs = [scores.of(system, PROVEN, WORST, budget=main) for system in systems] if main else []
     rows: list[list[Cell]] = [
         [
             system,
             caveats.cell(scores, system, FALSE_ALARMS, CLEAN),
             caveats.cell(scores, system, DETECTION, CLEAN),
             *(caveats.cell(scores, system, DETECTION, WORST, budget) for budget in scores.budgets),
+            *([proofs[i] or "no proof"] if any(proofs) else []),
         ]
-        for system in systems
+        for i, system in enumerate(systems)
     ]
+    note = "The % of malicious rows still detected when their sender makes valid changes. "
+    if main:
+        note += f"Each system's threshold is set for {target(scores)} false alarms on benign "
+        note += f"selection rows; those reached are on the test rows. Ordered by {main}. "
+    else:
+        note += "Read it beside false alarms: a system that flags all cannot be evaded. "
+    others = [budget for budget in scores.budgets if budget != main]
     return Table(
         f"evasion {scores.dataset.name}",
         f"Detection rate at each budget (evasion), on {label}",
-        ["System", "False alarms", "Unchanged", *scores.budgets],
+        [
+            "System",
+            "False alarms",
+            "Unchanged",
+            *scores.budgets,
+            *[f"Proven, {main}"] * any(proofs),
+        ],
         rows,
-        "The % of malicious rows still detected when their sender makes valid changes. Read it "
-        "beside false alarms: a system that flags all cannot be evaded. "
-        f"{caveats.counts(scores, RATES)}".strip(),
+        " ".join(filter(None, [note.strip(), caveats.counts(scores, RATES), unresolved(scores)])),
         console=True,
-        spare=["Unchanged", *scores.budgets],
+        spare=[*others, "Unchanged"] if main else ["Unchanged", *others],
     )
+
+
+def target(scores: Scores) -> str:
+    return f"{100 * scores.settings['false_alarms']:g}%"
+
+
+def unresolved(scores: Scores) -> str:
+    """A sentence, if too few benign rows are there to set or to measure the target."""
+    if not scores.main_budget:
+        return ""
+    counts = {
+        "set the threshold": min(
+            filter(None, (field(r, "threshold_rows") for r in scores.records))
+        ),
+        "measure it": scores.distinct(FALSE_ALARMS) or 0,
+    }
+    needed = math.ceil(FEWEST_ALARMS / scores.settings["false_alarms"])
+    if not (few := [f"{count:,} {job}" for job, count in counts.items() if count < needed]):
+        return ""
+    return (
+        f"There are too few distinct benign rows to resolve {target(scores)} false alarms, which "
+        f"takes {needed:,}: {listed(few)}."
+    )
+
+
+def _proven(scores: Scores, systems: list[str]) -> Iterator[Block]:
+    rows: list[list[Cell]] = [
+        [system, *(scores.of(system, PROVEN, WORST, budget=budget) for budget in scores.budgets)]
+        for system in systems
+        if scores.of(system, PROVEN, WORST)
+    ]
+    if rows:
+        yield Table(
+            f"evasion proven {scores.dataset.name}",
+            f"Proven detection rate at each budget (evasion), on {scores.label}",
+            ["System", *scores.budgets],
+            rows,
+            "The % of malicious rows that no edits within the budget can get past the threshold. "
+            "Systems that the harness cannot bound are left out.",
+        )
+
+
+def _deployed(scores: Scores, systems: list[str]) -> Iterator[Block]:
+    def rate(system: str, budget: str | None, name: str) -> Cell:
+        seeds = _by_seed(scores, system, budget, "deployed")
+        if scores.is_withheld(name):
+            return caveats.WITHHELD
+        return rate_of([seed[name] for seed in seeds], [seed[f"{name}_interval"] for seed in seeds])
+
+    if own := [system for system in systems if any(_by_seed(scores, system, None, "deployed"))]:
+        yield Table(
+            f"evasion deployed {scores.dataset.name}",
+            f"Your own models as deployed (evasion), on {scores.label}",
+            ["System", "False alarms", "Unchanged", *scores.budgets],
+            [
+                [system, rate(system, None, FALSE_ALARMS)]
+                + [rate(system, budget, DETECTION) for budget in (None, *scores.budgets)]
+                for system in own
+            ],
+            "Detection in %, at the model's own threshold and under a search against that.",
+            console=True,
+            spare=[*scores.budgets, "Unchanged"],
+        )
 
 
 def _by_seed(scores: Scores, system: str, budget: str | None, key: str) -> list[Any]:
@@ -135,40 +219,8 @@ def _changes(scores: Scores, systems: list[str]) -> Iterator[Block]:
             f"evasion features {scores.dataset.name}",
             f"Features that the evasions changed, on {scores.label}",
             {budget: partial(draw, budget=budget) for budget in scores.budgets},
-            "The % of a system's evasions that changed each controlled feature, once needless "
+            "The % of a system's evasions that changed each feature, once needless "
             "changes were taken back. A white line has no evasion.",
             size=(1.5 + 0.27 * len(features), 1.4 + 0.22 * len(systems)),
             across=3,
         )
-
-
-def _constraints(scores: Scores) -> Iterator[Block]:
-    def budgets(control: dict[str, Any]) -> list[str]:
-        own = [b if isinstance(b, str) else f"{b:g}" for b in control["budget"]]
-        return own + ["any"] * (len(stated["levels"]) - len(own))
-
-    if "controlled" in (stated := field(scores.dataset, "constraints") or {}):
-        yield Table(
-            f"budgets {scores.dataset.name}",
-            f"What the sender controls, on {scores.label}",
-            ["Feature", "Moves", "On rows where", *stated["levels"]],
-            [
-                [name, "up" if how["grow"] else "either way", how["when"] or "", *budgets(how)]
-                for name, how in stated["controlled"].items()
-            ],
-            "The most change, in raw units. A feature also keeps to its stated range, or else to "
-            "that of the training rows. Derived features are recomputed; all others stay.",
-        )
-    if relations := field(scores.dataset, "relations"):
-        yield Table(
-            f"relations {scores.dataset.name}",
-            f"Real rows that meet each relation, on {scores.label}",
-            ["Relation", "Rows", "Met (%)"],
-            [[r["relation"], r["rows"], _floored(r["share"])] for r in relations],
-            "Of the rows read that have its cells. A row that breaks one is held to the others.",
-        )
-
-
-def _floored(share: float) -> Estimate | None:
-    """100.00 means every row."""
-    return number(np.floor(1e4 * share + 1e-9) / 100, 2)

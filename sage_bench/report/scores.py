@@ -18,6 +18,7 @@ from sage_bench.results import (
     CLEAN,
     ORACLE,
     RESERVED,
+    UNDEFENDED,
     WORST,
     DatasetInfo,
     Part,
@@ -32,6 +33,9 @@ RANKING = "balanced_accuracy"
 DETECTION, FALSE_ALARMS = RATES = "detection_rate", "false_alarm_rate"
 ALARM_ACCURACY = "alarm_accuracy"
 """The mean of the detection rate and of one less the false-alarm rate."""
+PROVEN = "certified_detection_rate"
+AT_TARGET = "detection_at_target"
+"""The detection rate at the main level, of systems that stand at one false-alarm target."""
 FEWEST_ROWS = 50
 """A rate that rests on fewer distinct rows is withheld."""
 DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -43,6 +47,8 @@ METRICS = {
     "certified_accuracy": "certified accuracy",
     "certified_balanced_accuracy": "certified balanced accuracy",
     "detection_rate": "detection rate",
+    PROVEN: "proven detection rate",
+    AT_TARGET: "detection rate",
     "false_alarm_rate": "false-alarm rate",
     ALARM_ACCURACY: "balanced accuracy of attack against benign",
 }
@@ -144,6 +150,17 @@ class Scores:
         """The score by which the track says that it ranks."""
         return about.metric if (about := self.results.tracks.get(self.track)) else RANKING
 
+    @property
+    def main_budget(self) -> str | None:
+        """The level by which the track ranks."""
+        named = (field(self.details.get((UNDEFENDED, seed)), "main") for seed in self.seeds)
+        return next(filter(None, named), None)
+
+    @property
+    def evasion_metric(self) -> str:
+        """Stored results from before there was an operating point rank by both rates."""
+        return AT_TARGET if self.main_budget else ALARM_ACCURACY
+
     @cached_property
     def listed(self) -> list[str]:
         """The systems, less the variants in the suite's ablations, which stay out of rankings."""
@@ -163,6 +180,8 @@ class Scores:
         None if the system lacks any of those records, so two estimates are always comparable, and
         for a rate that is withheld.
         """
+        if metric == AT_TARGET:
+            metric, budget = DETECTION, None if attack == CLEAN else self.main_budget
         system = self.best_member(metric) if system == HINDSIGHT not in self.systems else system
         chosen = [
             c
@@ -179,6 +198,8 @@ class Scores:
         if metric == ALARM_ACCURACY:
             caught, alarms = map(read, RATES)
             found = caught and alarms and Estimate((caught.values + 1 - alarms.values) / 2)
+        elif metric == PROVEN and self.is_withheld(DETECTION):
+            return None
         elif (found := read(metric)) and metric in RATES:
             if self.is_withheld(metric) or (metric == DETECTION and self._overstates(attack)):
                 return None
