@@ -1,73 +1,38 @@
-"""The evasion track beside ART's masked PGD and beside twenty times its own effort; and CaFA."""
+"""The evasion search: its strength and time, a detector that has learnt its edits, and CaFA."""
 
 import os
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
-from art.attacks.evasion import ProjectedGradientDescent
-from art.estimators.classification import PyTorchClassifier
+from torch import nn
 
 import sage_bench as sb
 from benchmarks import common
 from sage_bench.data.split import Split, split
 from sage_bench.data.table import Labelled, label
 from sage_bench.evaluation import selection, stages
-from sage_bench.threats.constraints.checker import faults
 from sage_bench.threats.valid import constrained
 from sage_builtin.attacks import sage_attacks
 from sage_builtin.datasets import sage_datasets
+from sage_builtin.datasets.sequences import measure
 from sage_builtin.defenses import sage_defenses
+from sage_builtin.meters.generated import sequences
 from sage_builtin.selectors import sage_selectors
 from sage_builtin.tracks import costs
-from sage_builtin.tracks.evasion.merit import Merit
-from sage_builtin.tracks.evasion.problem import Attempts, Flows, attempt, prepare
-from sage_builtin.tracks.evasion.track import Evasion, score
+from sage_builtin.tracks.evasion import thresholds
+from sage_builtin.tracks.evasion.problem import Flows, attempt, evaded, prepare
+from sage_builtin.tracks.evasion.scoring import Judge
+from sage_builtin.tracks.evasion.track import Evasion
 
-QUERIES = Evasion().queries
-Detectors = dict[str, torch.nn.Module]
-
-
-def rates(detector: torch.nn.Module, flows: Flows, attempts: Attempts | None) -> np.ndarray:
-    """The % of malicious rows that pass, unchanged and at each level, as the track scores them."""
-    records = score(detector, flows, attempts, False).records
-    return np.array([100 - 100 * record["detection_rate"] for record in records])
-
-
-def art_pgd(detector: torch.nn.Module, flows: Flows) -> Attempts:
-    """ART's targeted PGD on the controlled columns, repaired by our projection.
-
-    Each row is given its own box, exactly, and keeps its best of all levels so far and two starts.
-    """
-    space, problem = flows.widest.space, flows.problem
-    model = PyTorchClassifier(detector, torch.nn.CrossEntropyLoss(), (space.width,), 2)
-    columns = [space.columns.index(name) for name in flows.widest.rules.controlled]
-    scale = torch.tensor([[space.numbers[i].scale] for i in columns], dtype=torch.float64)
-    mask = np.isin(np.arange(space.width), columns).astype(np.float32)
-    guide = Merit(sb.System(detector, problem.x[:512], 1, problem.benign), problem.x[:512])
-    real, found = flows.frame.iloc[np.unique(flows.first_copy, return_index=True)[1]], []
-    for level in range(len(flows.widest.rules.levels)):
-        region = problem.region(level)
-        tries = [found[-1] if found else region.start]
-        middle, half = (region.low + region.high) / 2, (region.high - region.low) / 2
-        for centre, reach in ((middle, half), (region.start, half + (middle - region.start).abs())):
-            x, eps = region.x.clone(), torch.full_like(region.x, 1e-12)
-            x[:, columns] += ((centre - region.start) / scale).T.float()
-            eps[:, columns] += (reach / scale).T.float()
-            sizes = {"eps": eps.numpy(), "eps_step": eps.numpy() / 20, "batch_size": len(x)}
-            attack = ProjectedGradientDescent(model, targeted=True, verbose=False, **sizes)
-            given = attack.generate(x.numpy(), np.full(len(x), flows.rows.benign), mask=mask)
-            moved = (torch.from_numpy(given) - region.x)[:, columns].T * scale
-            point = region.project(region.start + moved, rounds=5)
-            broken = faults(flows.widest.rules, real, region.frame(real, point), level).any(axis=1)
-            tries.append(torch.where(torch.tensor(broken.to_numpy()), region.start, point))
-        points = torch.stack(tries, 1)
-        found.append(points[:, guide.at(region, points).argmax(0), torch.arange(len(real))])
-    return Attempts(
-        torch.stack(found), torch.zeros(len(found), len(real), dtype=torch.long), ["clean"], 0
-    )
+DATASETS = ("unsw-nb15", "ton-iot", "cic-ids2017", "luflow", "westermo")
+QUERIES, TARGET = Evasion().queries, Evasion().false_alarms
+ROUNDS = 4
+FOLDER = Path(os.environ.get("SAGE_BENCH_DATA", ""))
 
 
 def clocked(work):
@@ -76,59 +41,121 @@ def clocked(work):
     return work(), time.process_time() - start
 
 
-def strength(table: Labelled, data: Split, nets: Detectors) -> None:
-    flows = prepare(table, data, stages.sample(data, ["test"], 2000, "cpu"), True)
-    assert isinstance(flows, Flows)
-    rows, earlier = [], {1: [], 20: []}
-    for name, net in nets.items():
-        searches = {"ART's masked PGD, repaired": partial(art_pgd, net, flows)}
-        for effort, first in earlier.items():
-            searches[effort] = partial(attempt, net, flows, effort * QUERIES, first)
-        for how, search in searches.items():
-            found, seconds = clocked(search)
-            earlier.get(how, []).append(found)
-            shares = (f"{rate:.1f}" for rate in rates(net, flows, found))
-            title = f"the track, effort x{how}" if how in earlier else how
-            rows.append([name, title, *shares, f"{seconds:.1f}"])
+def calibrated(detector: nn.Module, data: Split) -> thresholds.OperatingPoint:
+    return thresholds.calibrate(detector, thresholds.selection_rows(data, None, "cpu"), TARGET)
+
+
+def malicious(table: Labelled, data: Split, rows: sb.Rows, count: int) -> Flows:
+    common.seed()
+    rows = rows[rows.y != data.benign]
+    chosen = rows[torch.randperm(len(rows))[:count]]
+    return prepare(table, data, sb.Sample.of(data, chosen, blocks=False), True)
+
+
+@torch.no_grad()
+def detection(detector: nn.Module, data: Split, flows: Flows, effort: int = 1) -> np.ndarray:
+    """The % of the rows that are detected, unchanged and at each level."""
+    point = calibrated(detector, data)
+    found = attempt(detector, flows, point, effort * QUERIES)
+    judge = Judge(detector, flows, sb.Sample.of(data, data.test[:500], blocks=False))
+    scores = [judge.clean, *(outcome.scores for outcome in judge.outcomes(found))]
+    return np.array(
+        [100 * (judge.answers(s, point.threshold) != data.benign).mean() for s in scores]
+    )
+
+
+def systems(table: Labelled, data: Split) -> dict[str, nn.Module]:
+    """A net, trees, and a selector between them that has learnt from their evasions."""
+    task = common.task(data)
+    found = {"net": task.baseline, "trees": sage_defenses()["gradient-boosting"]().fit(task)}
+    rows = thresholds.selection_rows(data, False, "cpu")
+    flows, members, sets = prepare(table, data, rows, True), {}, [rows]
+    for name, member in found.items():
+        members[name] = thresholds.shifted(member, rows, point := calibrated(member, data))
+        sets.append(evaded(member, rows, flows, point, QUERIES // 4))
+    given = members, task.baseline, data, 0.1, sb.ThreatSettings(), False
+    examples = selection.tabulate(sets, rows, *given)
+    choice = selection.choose(examples, None, 1)
+    return found | {"selector": selection.select(sage_selectors()["xgboost"](), examples, choice)}
+
+
+def strength_and_time() -> None:
+    lines = []
+    for name in DATASETS:
+        table = stages.load(sage_datasets()[name](), str(FOLDER / name))
+        common.seed()
+        data = split(table, max_rows=100_000)
+        unseen = data.test + data.validation + data.selection
+        few, many = malicious(table, data, data.test, 500), malicious(table, data, unseen, 5000)
+        for system, detector in systems(table, data).items():
+            usual, more = (detection(detector, data, few, effort) for effort in (1, 20))
+            point = calibrated(detector, data)
+            seconds = clocked(partial(attempt, detector, many, point, QUERIES))[1]
+            rates = (f"{rate:.1f}" for rate in usual)
+            timed = f"{seconds:.1f} ({len(many.frame):,} rows)"
+            lines.append([name, system, *rates, f"{(usual - more).max():.1f}", timed])
     common.show(
-        "Valid evasions on UNSW-NB15",
-        ["System", "Search", "unchanged", *flows.widest.rules.levels, "CPU s"],
-        rows,
-        f"The % of {len(flows.frame):,} malicious test rows that pass as benign.",
+        "The search against a sender",
+        ["Data", "System", "unchanged", *few.levels, "Most gained by 20x the effort", "CPU s"],
+        lines,
+        "The % of up to 500 malicious test rows that are detected at 1% false alarms, and the time "
+        "for all levels.",
     )
 
 
-def speed(table: Labelled, data: Split, members: Detectors) -> None:
-    rules = sb.ThreatSettings()
-    seen = stages.attack(
-        sage_attacks()["pgd"](),
-        members["none"],
-        sb.Sample.of(data, data.selection),
-        data,
-        0.1,
-        rules,
+def wedjat() -> sb.Table:
+    """Its TLS flows of up to 60 packets with payload both ways, as sage-bench measures them."""
+    folder = FOLDER / "packets" / "wedjat"
+    flows, packets = (pd.read_parquet(folder / f"wedjat_{n}.parquet") for n in ("flows", "packets"))
+    sides = packets[packets.payload_bytes > 0].groupby("flow").direction.nunique()
+    short = packets.groupby("flow").size() <= 60
+    flows = flows[(flows.proto == 6) & (flows.dst_port == 443)].set_index("flow")
+    flows = flows[(sides.reindex(flows.index) == 2) & short.reindex(flows.index)]
+    packets = packets[packets.flow.isin(flows.index)]
+    packets = pd.DataFrame(
+        {
+            "flow": flows.index.get_indexer(packets.flow),
+            "time": packets.time_us / 1e6,
+            "size": packets.payload_bytes.astype(int) + 40,
+            "reply": packets.direction == 1,
+        }
     )
-    examples = selection.tabulate(
-        [seen], data.selection, members, members["none"], data, 0.1, rules, False
-    )
-    routed = {
-        name: selection.select(
-            sage_selectors()[name](), examples, selection.choose(examples, None, 1)
+    frame = measure(packets).reset_index(drop=True)
+    sender = sb.Sender(meter=sequences(list(frame)))
+    frame["label"] = pd.Categorical(flows.label.astype(str))
+    return sb.Table(frame, "label", "benign", constraints=sender, packets=packets)
+
+
+def recognised() -> None:
+    """Trees learn from the evasions of a search that knows only rows, round after round.
+
+    What they gain by knowing that family of edits shows against a sender who edits anywhere.
+    """
+    anywhere = constrained(label(table := wedjat()))
+    by_row = constrained(label(replace(table, packets=None)))
+    common.seed()
+    data = split(by_row)
+    task, lines = common.task(data), []
+    sources = sb.Sample.of(data, data.train[torch.randperm(len(data.train))[:3000]], blocks=False)
+    taught = prepare(by_row, data, sources, True)
+    tests = [malicious(known, data, data.test, 500) for known in (by_row, anywhere)]
+    for rounds in range(ROUNDS + 1):
+        trees = sage_defenses()["gradient-boosting"]().fit(task)
+        if rounds in (0, ROUNDS):
+            rates = [detection(trees, data, flows) for flows in tests]
+            for level in (2, 3):
+                ours, theirs = (rate[level] for rate in rates)
+                lines.append([rounds, taught.levels[level - 1], f"{ours:.1f}", f"{theirs:.1f}"])
+        found = evaded(trees, sources, taught, calibrated(trees, data), QUERIES)
+        task = replace(
+            task, train=task.train + sb.Rows(found.x, found.y, found.source)[found.y != data.benign]
         )
-        for name in ("xgboost", "nearest", "random")
-    }
-    unseen = data.test + data.validation
-    flows = prepare(table, data, sb.Sample.of(data, unseen[unseen.y != data.benign][:5000]), True)
-    assert isinstance(flows, Flows)
-    rows, done = [], []
-    for name, system in (members | routed).items():
-        first = done[: len(members) if name in routed else 1]
-        found, searching = clocked(partial(attempt, system, flows, QUERIES, first))
-        scoring = clocked(partial(rates, system, flows, found))[1]
-        done.append(found)
-        rows.append([name, f"{searching + scoring:.1f}", f"{found.queries / 5000:.0f}"])
-    note = "All three levels. The selectors choose among the three detectors above them."
-    common.show("Time for 5,000 malicious rows", ["System", "CPU s", "Queries a row"], rows, note)
+    common.show(
+        "A detector that has learnt our usual edits",
+        ["Rounds of learning", "Level", "Edits that follow from the row", "Edits anywhere"],
+        lines,
+        "The % of 500 malicious Wedjat flows that boosted trees detect at 1% false alarms.",
+    )
 
 
 def attacks(data: Split, net: torch.nn.Module) -> None:
@@ -157,12 +184,9 @@ def attacks(data: Split, net: torch.nn.Module) -> None:
 
 
 def main() -> None:
-    folder = Path(os.environ.get("SAGE_BENCH_DATA", "")) / "unsw-nb15"
-    table = constrained(label(sage_datasets()["unsw-nb15"]().load(folder)))
+    torch.set_num_threads(1)
+    strength_and_time()
+    recognised()
     common.seed()
-    data = split(table)
-    task = common.task(data)
-    nets = {"none": task.baseline, "trades": sage_defenses()["trades"]().fit(task).eval()}
-    strength(table, data, nets)
-    speed(table, data, nets | {"trees": sage_defenses()["gradient-boosting"]().fit(task)})
-    attacks(data, nets["none"])
+    data = split(stages.load(sage_datasets()["unsw-nb15"](), str(FOLDER / "unsw-nb15")))
+    attacks(data, common.task(data).baseline)

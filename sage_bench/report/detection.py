@@ -25,6 +25,7 @@ def figures(scores: Scores, ranked: list[str]) -> Iterator[Block]:
     best = [system for system in ranked if system != UNDEFENDED][: MOST_SYSTEMS - 1]
     systems, names = [*best, *[UNDEFENDED] * (UNDEFENDED in ranked)], every_system(scores.results)
     some = f" The {len(best)} best systems and the undefended net." * (len(ranked) > len(systems))
+    target: float = scores.settings.get("false_alarms", 0)
     proofs = any(scores.of(system, PROVEN, WORST) for system in systems)
 
     def by_budget(axes: Axes, metric: str) -> None:
@@ -63,7 +64,7 @@ def figures(scores: Scores, ranked: list[str]) -> Iterator[Block]:
         axes.set(xlim=(-2 * target, None), ylim=(-2, 102))
         axes.set(xlabel="false alarms (%)", ylabel="detection rate (%)")
 
-    if target := scores.settings.get("false_alarms"):
+    if target:
         level = scores.main_budget
         panels = {"unchanged": "clean", f"attacked, {level}": "attacked"}
         panels |= {f"proven, {level}": "proven"} if proofs else {}

@@ -119,9 +119,9 @@ def edits(scores: Scores, systems: list[str]) -> Iterator[Block]:
             f"Edits that pass, on {scores.label}",
             ["System", "Level", "Evasions", "With nothing added", "The cheapest", "A typical one"],
             rows,
-            f"Seed {scores.seeds[0]}. An evasion passes only once it is edited. Evasions are ordered "
-            "by how many of packets, bytes and time they add, and then by how much; the typical one "
-            "is in the middle.",
+            f"Seed {scores.seeds[0]}. An evasion passes only once it is edited. Evasions are "
+            "ordered by how many of packets, bytes and time they add, and then by how much; the "
+            "typical one is in the middle.",
             labels=2,
         )
 

@@ -15,7 +15,8 @@ from sage_bench.threats.valid import constrained
 from sage_builtin.defenses.gaussian_noise import Noise
 from sage_builtin.selectors.random_choice import Lottery
 from sage_builtin.tracks.evasion.problem import attempt, prepare
-from sage_builtin.tracks.evasion.track import score
+from sage_builtin.tracks.evasion.scoring import score
+from sage_builtin.tracks.evasion.thresholds import OperatingPoint
 
 STATED = {
     "levels": ["little", "any"],
@@ -47,6 +48,13 @@ def prepared():
     return prepare(data, parts, Sample.of(parts, parts.test), True)
 
 
+OWN = OperatingPoint(0.0, [0.0], 100)
+
+
+def records(detector, flows, found):
+    return score(detector, flows, flows.rows, OWN, found).records
+
+
 class Rule(nn.Module):
     """Passes a row where `lead` is above 0."""
 
@@ -74,7 +82,7 @@ def exhaustive(prepared, members, level):
         grid = itertools.product(range(row.packets, most[0] + 1), range(row.bytes, most[1] + 1))
         valid = [(p, b, b / p, row.reply) for p, b in grid if 2 * p <= b <= min(6 * p, 60)]
         frame = pd.DataFrame(valid, columns=["packets", "bytes", "mean", "reply"])
-        x = torch.from_numpy(prepared.widest.space.encode(frame))
+        x = torch.from_numpy(prepared.problem.exact[0].space.encode(frame))
         best.append(np.mean([sb.predict(m, x).numpy() == 0 for m in members], axis=0).max())
     return np.mean(best)
 
@@ -89,7 +97,7 @@ def test_the_search_finds_what_trying_every_row_finds(prepared, kind):
         "lottery": (sb.Routed(Lottery(2, 1), members), [SMOOTH, TREE], 0.04),
         "noisy": (nn.Sequential(SMOOTH, Noise(0.1)), [SMOOTH], 0.04),
     }[kind]
-    clean, *levels = score(detector, prepared, attempt(detector, prepared, 256, []), False).records
+    clean, *levels = records(detector, prepared, attempt(detector, prepared, OWN, 256))
     for level, record in enumerate(levels):
         expected = 1 - exhaustive(prepared, truth, level)
         assert record["detection_rate"] == pytest.approx(expected, abs=slack + 1e-9)
@@ -99,15 +107,15 @@ def test_the_search_finds_what_trying_every_row_finds(prepared, kind):
 
 def test_lucky_answers_are_not_evasions(prepared):
     coin = Rule(lambda x: torch.randn(len(x)) - 0.8416)  # passes one row in five
-    for record in score(coin, prepared, attempt(coin, prepared, 64, []), False).records:
+    for record in records(coin, prepared, attempt(coin, prepared, OWN, 64)):
         assert record["detection_rate"] == pytest.approx(0.8, abs=0.04)
 
 
 def test_an_invalid_row_is_never_scored(prepared):
-    found = attempt(SMOOTH, prepared, 16, [])
+    found = attempt(SMOOTH, prepared, OWN, 16)
     found.points[0, 0, 0] += 0.5
     with pytest.raises(sb.MethodError, match="packets keeps its type"):
-        score(SMOOTH, prepared, found, False)
+        records(SMOOTH, prepared, found)
 
 
 def run(tmp_path, tracks, **keys):
@@ -131,7 +139,7 @@ def test_a_users_table_runs_and_its_rows_are_saved(tmp_path):
         assert record.changed["bytes"] == (saved["bytes"] != source["bytes"])[rows.index].sum()
     report = (tmp_path / "out/report.md").read_text()
     assert "| mean == bytes / packets | 1,500 | 100.00 |" in report
-    assert "| System | False alarms | Unchanged | little | any |" in report
+    assert "| System | False alarms | Unchanged | little | any | Proven, little |" in report
     assert (tmp_path / "out/figures/evasion-features-table.png").is_file()
 
 

@@ -137,10 +137,9 @@ def evaded(
     """`rows`, with the malicious ones as a search at the main level leaves them."""
     if isinstance(flows, str):
         return rows
-    threats, regions = (
-        part[: flows.main + 1] for part in (flows.problem.threats, flows.problem.exact)
-    )
-    flows = replace(flows, problem=replace(flows.problem, threats=threats, exact=regions))
+    problem, upto = flows.problem, slice(flows.main + 1)
+    problem = replace(problem, threats=problem.threats[upto], exact=problem.exact[upto])
+    flows = replace(flows, problem=problem)
     found, x, region = (
         attempt(detector, flows, point, queries),
         rows.x.clone(),
