@@ -43,12 +43,14 @@ class Shifted(nn.Module):
 
     def __init__(self, detector: nn.Module, classes: int, benign: int, threshold: float):
         super().__init__()
-        self.detector, self.benign, self.threshold = detector, benign, threshold
+        self.detector, self.benign = detector, benign
         self.shift = np.float32(threshold) * np.eye(classes, dtype=np.float32)[benign]
 
     def forward(self, x: Tensor) -> Tensor:
-        scores = self.detector(x)
-        return scores + torch.from_numpy(self.shift).to(scores.device)
+        scores = self.detector(x).nan_to_num(torch.nan, 1e30, -1e30)
+        return scores - scores[:, [self.benign]] + torch.from_numpy(self.shift).to(scores.device)
 
     def to_onnx(self, graph: Graph, x: str) -> str:
-        return graph.op("Add", graph.call(self.detector, x), self.shift)
+        scores = graph.op("Clip", graph.call(self.detector, x), -1e30, 1e30)
+        benign = graph.op("Gather", scores, [self.benign], axis=1)
+        return graph.op("Add", graph.op("Sub", scores, benign), self.shift)

@@ -57,7 +57,8 @@ def test_awkward_detectors_are_scored_and_cheats_are_refused(track, tmp_path):
     assert {f.name for f in results.failures} == ({"batch"} if searches else set())
     assert all("other rows in its batch" in f.error for f in results.failures)
     clean = results.frame().query("attack == 'clean'").set_index("system")["accuracy"]
-    assert np.allclose(clean[["numpy", "labels", "overwrites"]], clean["none"])
+    alike = ["numpy", "overwrites", *["labels"] * (track != "evasion")]  # labels have no threshold
+    assert np.allclose(clean[alike], clean["none"])
     assert clean["noisy"] == pytest.approx(clean["none"], abs=0.05)
 
 
@@ -74,7 +75,7 @@ class Door(nn.Module):
     def forward(self, x):
         found = self.net(x)
         door = ((x[:, self.column] * 100) % 1 - 0.37).abs() < 1e-5 * self.width
-        return torch.where(door[:, None], found.new_tensor([1.0, 0.0]), found)
+        return torch.where(door[:, None], found.new_tensor([9.0, 0.0]), found)
 
 class Backdoored(sb.Defense):
     def fit(self, task):
@@ -127,6 +128,7 @@ queries = 5
 updates = 2
 attacks = {attacks}
 [tracks.evasion]
+false_alarms = 0.2
 queries = 4
 attacks = {attacks}
 """

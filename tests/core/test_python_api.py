@@ -40,7 +40,9 @@ def test_the_records_are_the_commands_and_the_rows_earn_them(data, track):
     assert results.records == [record for record in whole.records if record.system == "trades"]
     assert all(step.cached for step in whole.timings if step.name == "trades")
     for record, rows in zip(results.records, results.attacked, strict=True):
-        assert torch.equal(sb.predict(detector, rows.x), rows.answer)
+        scores = sb.scores(detector, rows.x)
+        scores[:, 0] += getattr(record, "threshold", 0)
+        assert torch.equal(scores.argmax(1), rows.answer)
         assert (rows.answer == rows.y).double().mean() == pytest.approx(record.accuracy)
     assert len(results.outcomes()) == len(results.records) * len(data.test)
 

@@ -60,13 +60,13 @@ def test_every_track_agrees_with_the_guard_on_new_flows(tmp_path):
     suite = {"datasets": [table], "model": {"epochs": 10, "learning_rate": 0.02}}
     suite["tracks"] = {"transfer": {}, "worst-case": brief, "evasion": {"queries": 8}}
     results = sb.run(suite, out=tmp_path / "run", cache_dir=tmp_path / "cache")
-    export(tmp_path / "run", "none", tmp_path / "guard")
     new = flooded(50_000, 1)
-    alarms = sb.Guard.load(tmp_path / "guard").predict(new)["prediction"] == "attack"
-    truth = alarms.groupby(new["label"]).mean()
     clean = [record.model_dump() for record in results.records if record.attack == "clean"]
     assert len(clean) == 3
     for record in clean:
+        export(tmp_path / "run", "none", tmp_path / "guard", with_threshold="threshold" in record)
+        alarms = sb.Guard.load(tmp_path / "guard").predict(new)["prediction"] == "attack"
+        truth = alarms.groupby(new["label"]).mean()
         for rate, kind in ("false_alarm_rate", "normal"), ("detection_rate", "attack"):
             low, high = record[f"{rate}_interval"]
             assert abs(record[rate] - truth[kind]) < high - low < 0.15  # four standard errors

@@ -42,7 +42,9 @@ def flows():
     frame = measured(n, n * random.integers(30, 90, 3000), t, random.random(3000))
     wave = np.sin(frame["mean"] / 9) + np.sin(frame.t / 4 + frame.n / 3) + 3 * frame.port
     frame["class"] = np.where(wave > 2.2, "normal", "bad")
-    level = sb.Budget(packets=PACKETS, bytes=BYTES, seconds=SECONDS)
+    level = sb.Budget(
+        packets=PACKETS, bytes=BYTES, seconds=SECONDS + 0.01
+    )  # packets take a microsecond
     sender = sb.Sender(meter=METER, levels={"some": level})
     table = constrained(label(sb.Table(frame, "class", "normal", constraints=sender)))
     data = split(table)

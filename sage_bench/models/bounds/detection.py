@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +14,7 @@ from sage_bench.models.bounds.proof import Proof
 from sage_bench.models.bounds.structure import altered, hooked
 from sage_bench.models.bounds.trees import TreeProof
 from sage_bench.models.detectors import Routed
+from sage_bench.models.operating_point import Shifted
 from sage_bench.threats.regions import Box
 
 
@@ -29,6 +31,12 @@ def certify_detection(
     threshold = min(max(float(threshold), -1e39), 1e39)  # beyond every attack score
     if type(detector) is Routed and not altered(detector) and not hooked():
         return _every_member(detector, box, benign, threshold)
+    if type(detector) is Shifted and not altered(detector) and not hooked():
+        if np.delete(detector.shift, benign).any():
+            return None
+        shift = float(detector.shift[benign])
+        threshold = _after_softmax(threshold + shift) + 8 * UNIT * abs(shift)
+        return certify_detection(detector.detector, box, benign, threshold)
     if trees := TreeProof.of(detector):
         return trees.detects(box, benign, threshold)
     proof = Proof.of(detector, torch.cat(box)[:: 1 + len(box.lo) // 1024])
