@@ -14,11 +14,14 @@ import torch
 import sage_bench as sb
 from sage_bench.cli import main
 from sage_bench.data.split import split
+from sage_bench.data.table import label
 from sage_bench.evaluation import stages
 from sage_bench.threats.sender.physics import Edit
+from sage_bench.threats.valid import constrained
 from sage_builtin.datasets import sage_datasets
 from sage_builtin.datasets.table import OwnTable
 from sage_builtin.meters import icsflow, joy, tshark, zeek
+from sage_builtin.meters.choice import constraints_for
 
 COLUMNS = {"sent_packets": "n_out", "sent_bytes": "b_out", "seconds": "dur"}
 COLUMNS |= {"reply_packets": "n_in", "reply_bytes": "b_in"}
@@ -275,7 +278,7 @@ REAL = {
     "edge-iiotset": ("tshark", 0.03),
     "luflow": ("joy", 0.99),
     "westermo": ("icsflow", 0.95),
-    "other/conn.log.labeled": ("zeek", 0.3),
+    "other/conn.log.labeled": ("zeek", 0.95),
 }
 """Each one's meter, and the least share of its malicious rows that can change."""
 JOINED = ["http_user_agent", "http_request_body_len", "ssl_cipher", "weird_name"]
@@ -321,3 +324,21 @@ def test_a_table_of_those_columns_gets_that_meter(file, label, meter, ends):
         pytest.skip("SAGE_BENCH_TEST_DATA is not set")
     sender = OwnTable(path=Path(root, file), label=label).load(Path()).constraints
     assert (sender.meter.name, sender.ends) == (meter, ends)
+
+
+def test_a_zeek_flow_of_bad_checksums_gains_a_syn():
+    columns = "proto conn_state history duration orig_bytes resp_bytes orig_pkts orig_ip_bytes"
+    rows = [("tcp", "OTH", "C", *[np.nan] * 3, 0, 0), ("tcp", "S0", "S", 3.0, 0, 0, 3, 180)] * 10
+    frame = pd.DataFrame(rows, columns=columns.split()).assign(resp_pkts=0, resp_ip_bytes=0)
+    frame["y"] = ["a", "b"] * 10
+    data = constrained(label(sb.Table(frame, "y", constraints=constraints_for(frame, "zeek", []))))
+    space = sb.Space.fit(frame, data.features)
+    edits = sb.regions(data, space, np.arange(2), torch.from_numpy(space.encode(frame[:2])))[1]
+    point = edits.start.clone()
+    point[edits.names.index(("packets", "sent", 0))] = 2
+    changed = edits.frame(frame[:2], point := edits.repair(point))
+    assert changed[["conn_state", "history"]].to_numpy().tolist() == [["S0", "CS"], ["S0", "S"]]
+    assert changed[["orig_pkts", "orig_ip_bytes"]].to_numpy().tolist() == [[2, 80], [5, 260]]
+    x = edits.encode(edits.values(point))
+    torch.testing.assert_close(x, torch.from_numpy(space.encode(changed)))
+    assert edits.outer_box().contains(x).all()

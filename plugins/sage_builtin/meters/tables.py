@@ -86,6 +86,10 @@ def renamed(meter: sb.Meter, names: Mapping[str, str]) -> sb.Meter:
     changes |= {key: columns(getattr(meter, key)) for key in ("spaced", "unset")}
     changes |= {key: formula(getattr(meter, key)) for key in ("tcp", "idle", "timeout")}
     changes["expects"] = {formula(rows): formula(claim) for rows, claim in meter.expects.items()}
+    changes["becomes"] = {
+        names.get(name, name): {word: formula(text) for word, text in words.items()}
+        for name, words in meter.becomes.items()
+    }
     for key in ("reads", "allows"):
         changes[key] = {name: formula(text) for name, text in getattr(meter, key).items()}
     return meter.model_copy(update=changes)

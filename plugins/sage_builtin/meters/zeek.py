@@ -17,7 +17,9 @@ QUIRKS = [
 ]
 
 TCP = 'proto == "tcp"'
-OPENING = f'({TCP} and conn_state in ("S0", "REJ") and orig_bytes == 0)'
+UNCOUNTED = f'({TCP} and conn_state == "OTH" and orig_pkts + resp_pkts == 0)'
+"""Its packets had bad checksums. Those that attacks add are SYNs, which Zeek does count."""
+OPENING = f'({TCP} and conn_state in ("S0", "REJ") and orig_bytes == 0 or {UNCOUNTED})'
 """The sender's packets are one SYN and its repeats, so their payloads are the same stream bytes."""
 ESTABLISHED = 'conn_state in ("SF", "S1", "S2", "S3", "RSTO", "RSTR")'
 
@@ -57,11 +59,16 @@ def zeek(opening: str = OPENING, established: str = ESTABLISHED) -> sb.Meter:
             # These come from sequence and acknowledgement numbers, which any packet may overstate.
             **{c: sb.Reach(low=c, when=TCP) for c in ("orig_bytes", "resp_bytes", "missed_bytes")},
         },
+        becomes={
+            "conn_state": {"S0": f"{UNCOUNTED} and sent_packets > 0"},
+            "history": {"CS": f"{UNCOUNTED} and sent_packets > 0"},
+        },
         unset=["duration", "orig_bytes", "resp_bytes"],
         fixed=because(IDENTITY, "proto ip_proto local_orig local_resp tunnel_parents")
         | because(IDENTITY, "id.orig_h id.resp_h id.resp_p"),
         tcp=TCP,
         allows={
+            "packets": f'orig_pkts != 0 or {UNCOUNTED} and history == "C"',
             **dict.fromkeys(["payload", "padding"], has_data),
             "largest": f"{has_data} or {opening}",
             "replies": established,  # a SYN that follows a RST starts another connection
@@ -81,10 +88,11 @@ def without_history() -> sb.Meter:
         },
         allows={
             **dict.fromkeys(["payload", "largest"], "0 < 1"),
+            "packets": f"orig_pkts != 0 or {UNCOUNTED}",
             "padding": f"not {OPENING} or orig_pkts == 1",
             "replies": f'{ESTABLISHED} or conn_state == "REJ"',
         },
-        timeout=f'5 if {TCP} and conn_state == "S0" else 86400',
+        timeout=f'5 if {TCP} and conn_state == "S0" or {UNCOUNTED} else 86400',
     )
 
 

@@ -117,8 +117,9 @@ def _ranges(
 
     for end in sender.ends:
         count = real[end, "size", "count"]
+        silent_sends = end == "sent" and "packets" in sender.conditions
         for burst in range(BURSTS if {"min", "std"} & {q.statistic for q in used} else 1):
-            yield Edit("packets", end, burst), upto(budget.packets * ~(count < 1))
+            yield Edit("packets", end, burst), upto(budget.packets * (~(count < 1) | silent_sends))
             yield Edit("payload", end, burst), upto(budget.bytes.clamp(max=MTU) - header)
             gap = budget.seconds.minimum(idle).clamp(min=LEAST_GAP)
             yield Edit("gap", end, burst), Choice(zero + LEAST_GAP, zero + LEAST_GAP, gap)

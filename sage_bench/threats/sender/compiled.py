@@ -56,6 +56,7 @@ class CompiledSender:
     """What the meter `allows`, and its `idle` and `timeout`."""
     expects: dict[str, tuple[Node, Node]]
     """By each claim's text, the rows that it is about, and the claim."""
+    becomes: dict[str, dict[str, Node]]
     packets: pd.DataFrame | None = None
     """The table's, if it has any."""
 
@@ -87,12 +88,19 @@ class CompiledSender:
             for listed in (meter.reach, meter.spaced, meter.unset)
         )
         fixed = names.present(meter.fixed)
+        becomes = {
+            column: {word: names.tree(text, True) for word, text in words.items()}
+            for column, words in names.present(meter.becomes).items()
+            if column not in names.numbers
+        }
         expects = {
             claim: (names.tree(rows, True), names.tree(claim, True))
             for rows, claim in meter.expects.items()
             if names.has_all(rows) and names.has_all(claim)
         }
-        return cls(stated, moved, reach, bounded, spaced, fixed, unset, reads, conditions, expects)
+        return cls(
+            stated, moved, reach, bounded, spaced, fixed, unset, reads, conditions, expects, becomes
+        )
 
     @property
     def meter(self) -> Meter:
@@ -113,6 +121,7 @@ class CompiledSender:
         trees += [*self.moved.values(), *self.conditions.values(), *(t for _, t in self.reads)]
         trees += [tree for reach in self.reach.values() for tree in reach[:3] if tree]
         trees += [tree for pair in self.expects.values() for tree in pair]
+        trees += [tree for words in self.becomes.values() for tree in words.values()]
         nodes = (node for tree in trees for node in tree.walk() if node.op in ("column", "is"))
         return [node for node in dict.fromkeys(nodes) if isinstance(node.args[0], str)]
 

@@ -59,6 +59,8 @@ class Meter(Settings):
     """Each column's formula over quantities. Any other name in it is a cell of the real row."""
     reach: dict[str, Reach] = Field(default={})
     """Columns that move with where the edits are placed, or with what the packets say."""
+    becomes: dict[str, dict[str, str]] = Field(default={})
+    """For a category in `reach`: the values that attacks' edits give it, each on a condition."""
     spaced: list[str] = Field(default=[])
     """Counts over other connections, this one included."""
     fixed: dict[str, str] = Field(default={})
@@ -75,7 +77,8 @@ class Meter(Settings):
     """Where attacks add packets: before the flow's first, or after its last. Either keeps every
     real gap, but some meters end a flow at its FIN."""
     allows: dict[EditKind, str] = Field(default={})
-    """The condition on which attacks try each edit, since only then do the formulas hold."""
+    """The condition on which attacks try each edit, since only then do the formulas hold.
+    Without one, `packets` needs a packet of the sender's own, and `wait` needs two."""
     link: NonNegativeInt = 0
     """The bytes that it counts for each packet besides the IP packet's."""
     least_frame: NonNegativeInt = 0

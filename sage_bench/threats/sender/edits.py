@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -110,7 +111,7 @@ class Edits(RawRegion):
 
     def values(self, point: Tensor) -> Values:
         """The features that these edits move. Gradients are secants over a small step."""
-        features = [number.name for number in self.space.numbers]
+        features = [*(number.name for number in self.space.numbers), *self.space.groups]
         new = self._columns(point.detach(), features)
         if point.requires_grad:
             steps = torch.maximum(self._like(self.units, point), point.detach().abs() / 50)
@@ -124,7 +125,10 @@ class Edits(RawRegion):
         return new
 
     def _columns(self, point: Tensor, columns: Iterable[str]) -> Values:
-        """A cell stays as it is until its formula's value changes."""
+        """A cell stays as it is until its formula's value changes.
+
+        A category is 0 while it stays, or else counts the values that it `becomes`.
+        """
         edits = {e: amount for e, amount in self._named(point).items() if e in self._free}
         edited, old = (self.sender.edited(self.real, own) for own in (edits, {}))
         new = {}
@@ -132,6 +136,10 @@ class Edits(RawRegion):
             if name in self.sender.spaced:
                 others = (self.cells[name] - 1).clamp(min=0)
                 new[name] = self.cells[name] - nearest(others * edited.edit("spacing"))
+            elif name in self.sender.becomes:
+                new[name] = torch.zeros_like(point[0])
+                for place, test in enumerate(self.sender.becomes[name].values(), 1):
+                    new[name] = new[name].masked_fill(value(test, edited, old), place)
             elif name in self.sender.moved:
                 own, before = self.cells[name], self.before[name]
                 after = value(self.sender.moved[name], edited, old)
@@ -155,17 +163,31 @@ class Edits(RawRegion):
     def _named(self, point: Tensor) -> Named:
         return dict(zip(self.names, point, strict=True))
 
+    def encode(self, new: Mapping[str, Tensor]) -> Tensor:
+        x = super().encode(new)
+        for category in self.space.categories:
+            for place, word in enumerate(self.sender.becomes.get(category.name, ()), 1):
+                if category.name in new and (changed := new[category.name] == place).any():
+                    hot = torch.arange(len(category.values)) == category.code(word)
+                    x[..., self.space.groups[category.name]][changed.to(x.device)] = hot.to(x)
+        return x
+
     def meets(self, new: Values) -> Tensor:
         """Edits that are sound alone may together leave a cell undetermined."""
-        known = (cells.where(self.cells[name].isfinite(), 0) for name, cells in new.items())
+        numbers = (name for name in new if name not in self.sender.becomes)
+        known = (new[name].where(self.cells[name].isfinite(), 0) for name in numbers)
         return sum(known, self.start[0]).isfinite()
 
     def frame(self, real: pd.DataFrame, point: Tensor) -> pd.DataFrame:
         """A column that is no feature is left empty where the edits do not determine it."""
         rows = real.copy()
         for name, cells in self._columns(point, real).items():
-            stays = torch.isclose(cells, self.cells[name], rtol=0, atol=0, equal_nan=True)
-            rows[name] = real[name].astype(float).where(stays.numpy(), cells.numpy())
+            if name in self.sender.becomes:
+                words = np.array([None, *self.sender.becomes[name]])[cells.long().numpy()]
+                rows[name] = real[name].astype(object).where((cells == 0).numpy(), words)
+            else:
+                stays = torch.isclose(cells, self.cells[name], rtol=0, atol=0, equal_nan=True)
+                rows[name] = real[name].astype(float).where(stays.numpy(), cells.numpy())
         return rows
 
     def faults(self, real: pd.DataFrame, point: Tensor) -> pd.DataFrame:

@@ -27,6 +27,7 @@ def of(region: sb.RawRegion, point: Tensor, evading: np.ndarray) -> dict[str, An
     region, point = region.rows(rows), point[:, rows]
     new, old = region.values(point), region.values(region.start)
     features = [number.name for number in region.space.numbers if number.name in region.moving]
+    features += [category.name for category in region.space.categories]
     changed = {
         name: int((~torch.isclose(new[name], old[name], 0, 0, equal_nan=True)).sum())
         for name in features
