@@ -8,7 +8,10 @@ import sys
 import benchmarks
 
 found = {module.name for module in pkgutil.iter_modules(benchmarks.__path__)}
-known = sorted(found - {"__main__", "captures", "common", "exact", "flow_meters", "official_files"})
+known = sorted(
+    found
+    - {"__main__", "captures", "common", "exact", "exact_trees", "flow_meters", "official_files"}
+)
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
 names = parser.parse_args().names or known

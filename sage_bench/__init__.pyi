@@ -93,7 +93,10 @@ from .models.training import Loss as Loss
 from .models.training import Task as Task
 from .models.training import plain_loss as plain_loss
 from .models.trees.ensemble import TreeEnsemble as TreeEnsemble
+from .models.trees.raw import RawInput as RawInput
+from .models.trees.raw import RawTrees as RawTrees
 from .models.trees.tree import Tree as Tree
+from .models.trees.tree import read_xgboost as read_xgboost
 from .results import CEILING as CEILING
 from .results import CLEAN as CLEAN
 from .results import ORACLE as ORACLE

@@ -1,4 +1,4 @@
-"""Looking inside a detector for nets whose gradients are worth following.
+"""Looking inside a detector for nets and trees that are worth attacking.
 
 A part only proposes points. The whole system judges them, so a false part costs time alone.
 """
@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
+from sage_bench.models.bounds.raw_trees import tree_proof
 from sage_bench.models.bounds.structure import altered
+from sage_bench.models.bounds.trees import TreeProof
 from sage_bench.models.detectors import scores
 from sage_bench.models.gradients.objectives import margin
 from sage_bench.models.gradients.signed import slope
@@ -56,6 +58,13 @@ def nets(detector: nn.Module, x: Tensor, y: Tensor, classes: int) -> list[nn.Mod
         elif _scores_rows(child, x, classes) and flat_share(child, x, y) < 1:
             found.append(child)
     return found[:MOST_PARTS]
+
+
+def trees(detector: nn.Module, x: Tensor, classes: int) -> list[TreeProof]:
+    """The tree ensembles that a detector is or holds, and that give class scores for rows `x`."""
+    if (proof := tree_proof(detector)) is not None:
+        return [proof] if _scores_rows(detector, x, classes) else []
+    return [found for part in detector.children() for found in trees(part, x, classes)][:MOST_PARTS]
 
 
 def _scores_rows(module: nn.Module, x: Tensor, classes: int) -> bool:

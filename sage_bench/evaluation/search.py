@@ -16,7 +16,9 @@ from torch import Tensor, nn
 from sage_bench.evaluation import parts
 from sage_bench.evaluation.ceiling import collisions
 from sage_bench.evaluation.system import System
-from sage_bench.models.bounds import Proof, certify
+from sage_bench.models.bounds import certify, is_bounded
+from sage_bench.models.bounds.raw_trees import tree_proof
+from sage_bench.models.bounds.trees import TreeProof
 from sage_bench.models.gradients.passes import plain_layers
 from sage_bench.models.operating_point import Shifted
 from sage_bench.results import CLEAN
@@ -97,6 +99,11 @@ class Search:
         """The nets inside the system whose gradients are worth following."""
         return parts.nets(self.system.detector, self.x[:64], self.y[:64], self.system.classes)
 
+    @cached_property
+    def trees(self) -> list[TreeProof]:
+        """The tree ensembles that the system is or holds, ready to give counterexamples."""
+        return parts.trees(self.system.detector, self.x[:64], self.system.classes)
+
     @property
     def is_opaque(self) -> bool:
         """Whether it may hide its gradients: it is no plain ReLU net, or theirs are often flat."""
@@ -149,10 +156,11 @@ class Search:
     def prove(self) -> None:
         """Prove what can be proven. A proof holds at every smaller level."""
         detector = self.system.detector
-        if self.problem.benign is not None or Proof.of(detector, self.x[:256]) is None:
+        if self.problem.benign is not None or not is_bounded(detector, self.x[:256]):
             return
         # A proof spares a row further attack only if no code of a plugin's could belie it.
-        trusted, proven = self.is_transparent, torch.zeros_like(self.spared)
+        trusted = self.is_transparent or tree_proof(detector) is not None
+        proven = torch.zeros_like(self.spared)
         hopeful = self.error == 0 if trusted else (self.clean_answer == self.y).expand_as(proven)
         for level in reversed(range(len(proven))):
             if rows := ActiveRows(self, level, (hopeful[level] & ~proven[level]).nonzero()[:, 0]):

@@ -58,7 +58,7 @@ class Decoded(nn.Module):
         ):
             cells = np.ascontiguousarray(x[:, i])
             at = codes.searchsorted(cells).clip(max=len(codes) - 1)
-            numbers[:, i] = np.where(codes[at] == cells, values[at], _decoded(number, cells))
+            numbers[:, i] = np.where(codes[at] == cells, values[at], decoded_numbers(number, cells))
             if number.gaps:
                 numbers[x[:, self.space.marks[number.name]] > 0.5, i] = self.gaps[i]
         text = np.empty((len(x), len(self.values)), object)
@@ -91,13 +91,18 @@ def _book(number: Number, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return codes, values[first]
 
 
-def _decoded(number: Number, cells: np.ndarray) -> np.ndarray:
-    """A whole number comes back whole, where only float32's rounding says otherwise."""
+def decoded_numbers(number: Number, cells: np.ndarray) -> np.ndarray:
+    """A whole number comes back whole, where only float32's rounding says otherwise.
+
+    A higher cell never gives a lower number, which proofs rely on.
+    """
     values = number.decode(cells)
     if not number.integer:
         return values
     whole = values.round()
-    return np.where(abs(number.encode(whole) - cells) <= 2 * np.spacing(abs(cells)), whole, values)
+    codes = number.encode(whole)
+    near = abs(codes - cells) <= 2 * np.spacing(abs(codes).astype(np.float32))
+    return np.where(near, whole, values)
 
 
 def _commonest(cells: np.ndarray, otherwise: float | str) -> float | str:

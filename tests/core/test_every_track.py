@@ -172,5 +172,5 @@ def test_editing_a_tracks_code_is_never_answered_from_the_cache(suite):
 def test_a_stored_battery_1_runs_todays_and_says_so(tmp_path):
     tracks = {"worst-case": TRACKS["worst-case"] | {"battery": 1}}
     results = sb.run(DATA | {"tracks": tracks}, out=tmp_path, cache_dir=tmp_path / "c")
-    assert results.records[1].battery == 2
-    assert "asks for battery 1, but battery 2 ran" in (tmp_path / "report.md").read_text()
+    assert results.records[1].battery == 3
+    assert "asks for battery 1, but battery 3 ran" in (tmp_path / "report.md").read_text()

@@ -22,7 +22,7 @@ def holds(whole, part):
 
 def test_a_suite_of_format_1_means_what_it_meant():
     suite = load(HERE / "sample-1.toml", Registry()).dump()
-    assert suite["tracks"]["worst-case"]["battery"] == 2  # it names none, so it gets today's
+    assert suite["tracks"]["worst-case"]["battery"] == 3  # it names none, so it gets today's
     suite["tracks"]["worst-case"]["battery"] = 1
     assert holds(suite, STORED["suite"])
 

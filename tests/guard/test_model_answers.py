@@ -51,7 +51,7 @@ def test_a_number_that_stood_for_a_gap_has_to_be_stated(adopt, trained, rows, tm
 
 def test_trees_that_are_read_wrongly_are_refused(adopt, trained, rows, tmp_path, monkeypatch):
     trained(path := tmp_path / "model.json", rows[COLUMNS], rows["class"])
-    monkeypatch.setattr("sage_builtin.trees._intercepts", lambda model: [1.0])
+    monkeypatch.setattr("sage_bench.models.trees.tree._intercepts", lambda model: [1.0])
     with pytest.raises(sb.InputError, match="differ from XGBoost's own scores"):
         adopt(rows, path=path)
 

@@ -9,7 +9,6 @@ from xgboost import XGBClassifier
 import sage_bench as sb
 from sage_builtin.defenses.forest import Forest
 from sage_builtin.defenses.gradient_boosting import GradientBoosting
-from sage_builtin.trees import boosted_answer
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -41,7 +40,8 @@ def test_skipping_late_trees_changes_no_answer():
     y = (x + random.normal(size=x.shape) + [0, 0, 2, 0]).argmax(1)
     model = XGBClassifier(n_estimators=20, max_depth=3, n_jobs=1).fit(x[:500], y[:500])
     graph = sb.Graph(x=x)
-    answer = graph.cast(boosted_answer(graph, "x", model.get_booster()), np.float32)
+    trees = sb.TreeEnsemble.from_xgboost(model.get_booster())
+    answer = graph.cast(trees.answer_onnx(graph, "x"), np.float32)
     session = sb.open_graph(graph.finish(answer=answer))
     expected = model.predict(x)
     assert len(set(expected)) == 4

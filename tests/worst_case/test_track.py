@@ -115,7 +115,7 @@ def test_a_run_reports_bounds_and_a_name_changes_no_score(tmp_path):
     )
     results = sb.run(suite, out=tmp_path / "out", cache_dir=tmp_path / "cache", jobs=1)
     assert not results.failures
-    assert results.suite["tracks"]["worst-case"]["battery"] == 2
+    assert results.suite["tracks"]["worst-case"]["battery"] == 3
     scores = results.frame().pivot(index="eps", columns="system", values="balanced_accuracy")
     assert scores.index.tolist() == [0, 0.1, 0.2]
     assert np.array_equal(scores["a|b"], scores["gaussian-noise"])

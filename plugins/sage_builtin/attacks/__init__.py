@@ -8,6 +8,7 @@ from sage_builtin.attacks.capgd import CAPGD
 from sage_builtin.attacks.deepfool import DeepFool
 from sage_builtin.attacks.fgsm import FGSM
 from sage_builtin.attacks.pgd import PGD
+from sage_builtin.attacks.search.branch_and_bound import BranchAndBound
 from sage_builtin.attacks.search.gradients import Decoy, MarginAPGD
 from sage_builtin.attacks.search.members import MemberAPGD
 from sage_builtin.attacks.search.neighbours import Neighbours
@@ -34,6 +35,7 @@ def sage_attacks() -> dict[str, type[sb.Attack]]:
         "capgd": CAPGD,
         "margin-apgd": MarginAPGD,
         "member-apgd": MemberAPGD,
+        "branch-and-bound": BranchAndBound,
         "decoy": Decoy,
         "surrogate": Surrogate,
         "neighbours": Neighbours,

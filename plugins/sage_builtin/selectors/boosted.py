@@ -9,7 +9,6 @@ from torch import Tensor
 
 import sage_bench as sb
 from sage_builtin.selectors.routers import BestMember, Classifying, Router
-from sage_builtin.trees import boosted_answer
 
 if TYPE_CHECKING:
     from xgboost import Booster
@@ -26,7 +25,7 @@ class BoostedRouter(Classifying):
         return self.model.inplace_predict(x, predict_type="margin").argmax(1)
 
     def classify_onnx(self, graph: sb.Graph, x: str) -> str:
-        return boosted_answer(graph, x, self.model)
+        return sb.TreeEnsemble.from_xgboost(self.model).answer_onnx(graph, x)
 
 
 class XGBoost(BestMember):

@@ -9,7 +9,6 @@ from torch import Tensor
 
 import sage_bench as sb
 from sage_builtin.selectors.routers import BestMember, Classifying, Router
-from sage_builtin.trees import forest_votes
 
 if TYPE_CHECKING:
     from sklearn.ensemble import RandomForestClassifier
@@ -26,8 +25,7 @@ class ForestRouter(Classifying):
         return self.model.predict(x)
 
     def classify_onnx(self, graph: sb.Graph, x: str) -> str:
-        votes = forest_votes(graph, x, [tree.tree_ for tree in self.model.estimators_])
-        return graph.op("ArgMax", votes, axis=1, keepdims=0)
+        return sb.TreeEnsemble.from_sklearn(self.model, len(self.labels)).answer_onnx(graph, x)
 
 
 class RandomForest(BestMember):

@@ -10,10 +10,9 @@ from torch import Tensor, nn
 
 from sage_bench.errors import InputError
 from sage_bench.models.bounds.intervals import UNIT
-from sage_bench.models.bounds.proof import Proof
+from sage_bench.models.bounds.proof import Proof, all_of, mixing_error, reached
+from sage_bench.models.bounds.raw_trees import tree_proof
 from sage_bench.models.bounds.structure import altered, hooked
-from sage_bench.models.bounds.trees import TreeProof
-from sage_bench.models.detectors import Routed
 from sage_bench.models.operating_point import Shifted
 from sage_bench.threats.regions import Box
 
@@ -29,15 +28,16 @@ def certify_detection(
     if math.isnan(threshold):
         raise InputError("a threshold cannot be NaN.")
     threshold = min(max(float(threshold), -1e39), 1e39)  # beyond every attack score
-    if type(detector) is Routed and not altered(detector) and not hooked():
-        return _every_member(detector, box, benign, threshold)
+    if members := reached(detector):  # a mixture's odds are at least the least of its members'
+        goal = benign, _after_softmax(threshold, len(members))
+        return all_of(members, box.lo[:, 0], lambda m, i: certify_detection(m, box.rows(i), *goal))
     if type(detector) is Shifted and not altered(detector) and not hooked():
         if np.delete(detector.shift, benign).any():
             return None
         shift = float(detector.shift[benign])
         threshold = _after_softmax(threshold + shift) + 8 * UNIT * abs(shift)
         return certify_detection(detector.detector, box, benign, threshold)
-    if trees := TreeProof.of(detector):
+    if trees := tree_proof(detector):
         return trees.detects(box, benign, threshold)
     proof = Proof.of(detector, torch.cat(box)[:: 1 + len(box.lo) // 1024])
     if proof is None:
@@ -47,23 +47,9 @@ def certify_detection(
     return proof.detects(box, benign, _after_softmax(threshold) if proof.closing else threshold)
 
 
-def _every_member(routed: Routed, box: Box, benign: int, threshold: float) -> Tensor | None:
-    """The odds of a mixture of probabilities are at least the least of its members' odds."""
-    proven = torch.ones_like(box.lo[:, 0], dtype=torch.bool)
-    threshold = _after_softmax(threshold, len(routed.reach))
-    for k in routed.reach:
-        rows = proven.nonzero()[:, 0] if proven.any() else proven[:1].long() * 0
-        found = certify_detection(routed.members[k], box.rows(rows), benign, threshold)
-        if found is None:
-            return None
-        proven[rows] &= found
-    return proven
-
-
 def _after_softmax(threshold: float, mixed: int = 0) -> float:
     """The log-odds that stay above `threshold` through float32's log-softmax, and its mixing."""
-    weights = 104 * (mixed > 1)  # the log of the least weight that float32 holds
-    return threshold + 8 * UNIT * (2 + mixed) * (abs(threshold) + 8 + weights)
+    return threshold + mixing_error(threshold, mixed)
 
 
 def _odds_of_probabilities(threshold: float, classes: int) -> float:

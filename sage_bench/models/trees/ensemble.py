@@ -133,7 +133,8 @@ class TreeEnsemble(nn.Module):
         """The class with the highest score `(n,)`, which can cost less than the scores."""
         if not self.votes and self._picks() is None:
             return operators.highest_sum(graph, x, self.sums)
-        return graph.op("ArgMax", self.to_onnx(graph, x), axis=1, keepdims=0)
+        ranked = operators.all_sums(graph, x, self.sums) if self.votes else self.to_onnx(graph, x)
+        return graph.op("ArgMax", ranked, axis=1, keepdims=0)
 
     def _picks(self) -> np.ndarray | None:
         """Each class's outputs, repeated to one length. None if the outputs are the classes."""

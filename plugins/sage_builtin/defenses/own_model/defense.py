@@ -9,10 +9,8 @@ from torch import Tensor, nn
 
 import sage_bench as sb
 from sage_builtin.defenses.own_model.inputs import Feed, find
-from sage_builtin.defenses.own_model.saved import Output, Running, Sample, Saved, evaluate
+from sage_builtin.defenses.own_model.saved import Sample, Saved
 
-LEAST = 1e-30
-"""The probability that stands for 0, so that scores are finite."""
 SLACK = 0.15
 """A guessed order of classes is refused if another gains this much balanced accuracy."""
 SAMPLE_ROWS = 20_000
@@ -73,23 +71,11 @@ class OwnModel(sb.Defense):
         names = self._names(saved, [[number.name for number in task.space.numbers]])
         rows = (task.validation + task.train.draw()[:SAMPLE_ROWS])[:SAMPLE_ROWS].to("cpu")
         sample = Sample(task.raw(rows), rows.y.numpy())
-        graph = sb.Graph(**sample.raw)
         try:
-            given = saved.add(Feed(graph, task.space), names, sample)
-            values = torch.from_numpy(evaluate(graph, given.scores, sample))
+            model = saved.read(Feed(task.space), names, sample, self.threshold)
         except sb.InputError as error:
             raise sb.InputError(f"{self.path.name}: {error}") from error
-        scores = self._scores(graph, given, values[~values.isnan().any(1)])
-        order = self._order(saved, task, torch.from_numpy(evaluate(graph, scores, sample)), rows.y)
-        own = [[k for k, mine in enumerate(order) if mine == c] for c in range(len(task.classes))]
-        # Its last column stands for a class that the model never answers.
-        padded = graph.op("Pad", scores, [0, 0, 0, 1], -1e4)
-        most = max(map(len, own))
-        picks = [[*ks, *[len(order)] * (most - len(ks))] for ks in own]
-        merged = graph.op("ReduceMax", graph.op("Gather", padded, picks, axis=1), [2], keepdims=0)
-        # A maximum may swallow NaN, which must never pass for an answer.
-        spoilt = graph.op("Mul", graph.op("ReduceSum", given.scores, [1]), 0.0)
-        return Running(graph.finish(scores=graph.op("Add", merged, spoilt)))
+        return model.detector(self._order(saved, task, model.scores, rows.y), len(task.classes))
 
     def _open(self) -> Saved:
         try:
@@ -123,30 +109,6 @@ class OwnModel(sb.Defense):
             f"{self.path.name} reads {saved.width} columns, but {have}. Give the model's "
             "`columns`, in its order."
         )
-
-    def _scores(self, graph: sb.Graph, output: Output, values: Tensor) -> str:
-        """Log probabilities over their thresholds, of which the model's own answer is highest."""
-        import numpy as np
-
-        given, width = output.scores, values.shape[1]
-        whole = width == 1 or ((values.sum(1) - 1).abs() < 1e-3).all()
-        if not (whole and ((values - 0.5).abs() < 0.501).all()):
-            given = graph.op("Sigmoid" if width == 1 else "Softmax", given)
-        if width == 1:
-            given, width = graph.op("Concat", graph.op("Sub", 1.0, given), given, axis=1), 2
-        if width > 2 and self.threshold:
-            raise sb.InputError(f"`threshold` is for two classes, and the model has {width}.")
-        scores = graph.op("Log", graph.op("Max", given, LEAST))
-        answer = output.answer or graph.op("ArgMax", given, axis=1, keepdims=0)
-        if self.threshold:
-            scores = graph.op(
-                "Sub", scores, np.log([1 - self.threshold, self.threshold], dtype=np.float32)
-            )
-            above = graph.op("Greater", graph.op("Gather", given, 1, axis=1), self.threshold)
-            answer = graph.cast(above, np.int64)
-        # A forest's votes often tie, and an SVM's probabilities can contradict its label.
-        top = graph.op("Add", graph.op("ReduceMax", scores, [1]), 1e-5)
-        return graph.op("Where", graph.op("Gather", np.eye(width, dtype=bool), answer), top, scores)
 
     def _order(self, saved: Saved, task: sb.Task, scores: Tensor, y: Tensor) -> list[int]:
         """The dataset's class for each of the model's. A guess has to fit the validation rows."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 import sage_bench as sb
 
@@ -32,57 +35,42 @@ def find(name: str, columns: Sequence[str]) -> Source:
 
 
 class Feed:
-    """Adds operators that pick a model's inputs out of the raw `numbers` and `text`."""
+    """Picks a model's inputs out of the raw `numbers` and `text`."""
 
-    def __init__(self, graph: sb.Graph, space: sb.Space):
-        self.graph = graph
+    def __init__(self, space: sb.Space):
         self.numbers = [number.name for number in space.numbers]
         self.categories = [category.name for category in space.categories]
 
-    def text(self, name: str) -> str:
-        """Strings `(n, 1)`."""
+    def text(self, name: str) -> int:
+        """Its column of `text`."""
         column, value = find(name, self.numbers + self.categories)
         if value is not None or column not in self.categories:
             raise sb.InputError(f"the model reads {name!r} as text. List it in `categories`.")
-        return self.graph.op("Gather", "text", [self.categories.index(column)], axis=1)
+        return self.categories.index(column)
 
-    def matrix(self, names: Sequence[str], coded: Mapping[str, Sequence[Any]] | None = None) -> str:
-        """Float64 `(n, names)`. A `coded` input is its value's place in a list, or NaN."""
-        places, made = [], []
-        for name in names:
-            column, value = find(name, self.numbers + self.categories)
-            if coded and name in coded:
-                made.append(self._lookup(column, coded[name], range(len(coded[name])), "nan", name))
-            elif value is not None:
-                made.append(self._lookup(column, [value], [1], 0, name))
-            elif column in self.numbers:
-                places.append(self.numbers.index(column))
-                continue
-            else:
-                raise sb.InputError(
-                    f"the model reads {name!r} as a number, but the dataset has text there. Give "
-                    "it the column as the model got it in training."
-                )
-            places.append(len(self.numbers) + len(made) - 1)
-        whole = self.graph.op("Concat", *["numbers"] * bool(self.numbers), *made, axis=1)
-        return self.graph.op("Gather", whole, places, axis=1)
+    def number(self, name: str, codes: Sequence[Any] | None = None) -> sb.RawInput:
+        """With `codes`, the input is its value's place among those, or NaN."""
+        column, value = find(name, self.numbers + self.categories)
+        if codes is not None:
+            return self._lookup(column, {key: k for k, key in enumerate(codes)}, math.nan, name)
+        if value is not None:
+            return self._lookup(column, {value: 1}, 0.0, name)
+        if column not in self.numbers:
+            raise sb.InputError(
+                f"the model reads {name!r} as a number, but the dataset has text there. Give "
+                "it the column as the model got it in training."
+            )
+        return sb.RawInput("numbers", self.numbers.index(column))
 
-    def _lookup(
-        self, column: str, keys: Sequence[Any], values: Iterable[int], default: Any, name: str
-    ) -> str:
-        graph = self.graph
+    def _lookup(self, column: str, table: dict[Any, int], default: float, name: str) -> sb.RawInput:
         if column in self.categories:
-            cells = self.text(column)
-            table: Any = {"keys_strings": [re.sub(r"^(-?\d+)\.0*$", r"\1", str(k)) for k in keys]}
-        else:
-            cells = graph.op("Gather", "numbers", [self.numbers.index(column)], axis=1)
-            cells = graph.cast(cells, "float32")
-            try:
-                table = {"keys_floats": [float(key) for key in keys]}
-            except ValueError:
-                raise sb.InputError(
-                    f"the model reads {name!r}, which the dataset lacks or drops. If it comes from "
-                    f"{column!r}, list that in `categories`; otherwise list it in `keep`."
-                ) from None
-        table |= {"values_floats": [*map(float, values)], "default_float": float(default)}
-        return graph.cast(graph.op("LabelEncoder", cells, **table), "float64")
+            words = {re.sub(r"^(-?\d+)\.0*$", r"\1", str(k)): float(v) for k, v in table.items()}
+            return sb.RawInput("text", self.categories.index(column), words, default)
+        try:
+            numbers = {float(np.float32(key)): float(value) for key, value in table.items()}
+        except ValueError:
+            raise sb.InputError(
+                f"the model reads {name!r}, which the dataset lacks or drops. If it comes from "
+                f"{column!r}, list that in `categories`; otherwise list it in `keep`."
+            ) from None
+        return sb.RawInput("numbers", self.numbers.index(column), numbers, default)

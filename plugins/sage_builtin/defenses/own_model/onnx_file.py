@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from onnx import TensorProto, helper
 
 import sage_bench as sb
 from sage_builtin.defenses.own_model.inputs import Feed
-from sage_builtin.defenses.own_model.saved import Output, Sample, Saved, evaluate
+from sage_builtin.defenses.own_model.running import Output, evaluate, in_order, log_scores
+from sage_builtin.defenses.own_model.saved import Read, Sample, Saved
 
 REAL = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 DISTANCES = {"Pow", "Abs", "ReduceL1", "ReduceL2", "ReduceSumSquare"}
@@ -54,12 +57,23 @@ class OnnxFile(Saved):
         self.classes = len(self.labels) if self.labels else None
         self._keep_scores_and_label()
 
-    def add(self, feed: Feed, names: list[str], sample: Sample) -> Output:
-        graph, fed = feed.graph, {}
+    def read(self, feed: Feed, names: list[str], sample: Sample, threshold: float | None) -> Read:
+        graph = sb.Graph(**sample.raw)
+        given = self._add(graph, feed, names, sample)
+        values = evaluate(graph, given.scores, sample)
+        scores = log_scores(graph, given, values[~np.isnan(values).any(1)], threshold)
+        own = torch.from_numpy(evaluate(graph, scores, sample))
+        return Read(own, partial(in_order, graph, given.scores, scores))
+
+    def _add(self, graph: sb.Graph, feed: Feed, names: list[str], sample: Sample) -> Output:
+        fed = {}
         columns = [[name] for name in names] if self.by_name else [names]
         for value, shape, own in zip(self.inputs, self.shapes, columns, strict=True):
             dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-            cells = feed.text(own[0]) if dtype.kind == "O" else graph.cast(feed.matrix(own), dtype)
+            if dtype.kind == "O":
+                cells = graph.op("Gather", "text", [feed.text(own[0])], axis=1)
+            else:
+                cells = graph.cast(sb.RawInput.matrix_onnx(graph, [*map(feed.number, own)]), dtype)
             flat = len(shape) in (0, 2)
             fed[value.name] = cells if flat else graph.op("Reshape", cells, [-1, *shape[1:]])
         given, *label = graph.include(self.model, fed)

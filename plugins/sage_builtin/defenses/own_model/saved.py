@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 import sage_bench as sb
@@ -13,6 +13,9 @@ from sage_builtin.defenses.own_model.inputs import Feed
 
 if TYPE_CHECKING:
     import numpy as np
+
+NEVER = -1e4
+"""The score of a class that a model never answers."""
 
 
 class Sample(NamedTuple):
@@ -22,13 +25,14 @@ class Sample(NamedTuple):
     y: np.ndarray
 
 
-class Output(NamedTuple):
-    """Values of a graph."""
+class Read(NamedTuple):
+    """A model that has answered a sample as it should."""
 
-    scores: str
-    """Class scores or probabilities."""
-    answer: str | None = None
-    """The index of the class that the model itself answers, where it says."""
+    scores: Tensor
+    """Of its own classes, on the sample."""
+    detector: Callable[[list[int], int], nn.Module]
+    """Makes the detector of raw rows, from the dataset's class for each of its own, and how many
+    the dataset has. A class scores the highest of those that stand for it, or else `NEVER`."""
 
 
 class Saved(ABC):
@@ -41,38 +45,10 @@ class Saved(ABC):
     """Its classes, where the file names them."""
 
     @abstractmethod
-    def add(self, feed: Feed, names: list[str], sample: Sample) -> Output:
-        """Add the model to the feed's graph. Refuse it unless it answers `sample` as it should."""
+    def read(self, feed: Feed, names: list[str], sample: Sample, threshold: float | None) -> Read:
+        """Refuse the model unless it answers `sample` as it should."""
 
 
-class Running(nn.Module):
-    """Runs an ONNX graph from raw rows to one matrix."""
-
-    def __init__(self, content: bytes):
-        super().__init__()
-        self.content = content
-        self._session: Any = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_session": None}
-
-    def forward(self, **raw: np.ndarray) -> Tensor:
-        self._session = self._session or sb.open_graph(self.content, torch.get_num_threads())
-        read = [value.name for value in self._session.get_inputs()]
-        parts = [
-            self._session.run(None, {name: raw[name][start : start + 4096] for name in read})[0]
-            for start in range(0, len(raw["numbers"]) or 1, 4096)
-        ]
-        return torch.cat([*map(torch.from_numpy, parts)])
-
-    def to_onnx(self, graph: sb.Graph, *raw: str) -> str:
-        model = sb.read_graph(self.content)
-        return graph.include(model, {value.name: value.name for value in model.graph.input})[0]
-
-
-def evaluate(graph: sb.Graph, value: str, sample: Sample) -> np.ndarray:
-    """One of the graph's values on the sample's rows."""
-    try:
-        return Running(graph.finish(value=graph.cast(value, "float32")))(**sample.raw).numpy()
-    except Exception as error:  # ONNX Runtime has many errors of its own
-        raise sb.InputError(f"it fails on these rows: {error}") from error
+def require_two_classes(classes: int) -> None:
+    if classes > 2:
+        raise sb.InputError(f"`threshold` is for two classes, and the model has {classes}.")

@@ -11,11 +11,15 @@ import xgboost
 
 import sage_bench as sb
 from sage_builtin.defenses.own_model.inputs import Feed
-from sage_builtin.defenses.own_model.saved import Output, Sample, Saved, evaluate
-from sage_builtin.trees import boosted_margins
+from sage_builtin.defenses.own_model.saved import NEVER, Read, Sample, Saved, require_two_classes
 
-LOGISTIC = ("binary:logistic", "binary:logitraw", "reg:logistic")
-SOFTMAX = ("multi:softprob", "multi:softmax")
+OBJECTIVES = (
+    "binary:logistic",
+    "binary:logitraw",
+    "reg:logistic",
+    "multi:softprob",
+    "multi:softmax",
+)
 SENTINELS = (0, -1, -999, -9999)
 """What people give XGBoost as `missing`. Its file does not say."""
 
@@ -31,7 +35,7 @@ class XgboostFile(Saved):
         learner = json.loads(loaded)["learner"]
         self.model, self.missing, self.objective = model, missing, learner["objective"]["name"]
         shape, booster = learner["learner_model_param"], learner["gradient_booster"]
-        if self.objective not in LOGISTIC + SOFTMAX or int(shape["num_target"]) > 1:
+        if self.objective not in OBJECTIVES or int(shape["num_target"]) > 1:
             raise sb.InputError(f"its objective {self.objective} gives no one class for each row.")
         self.trees = booster.get("gbtree", booster)["model"].get("trees")
         if not self.trees or any(int(t["tree_param"]["size_leaf_vector"]) > 1 for t in self.trees):
@@ -44,27 +48,32 @@ class XgboostFile(Saved):
         self.names = list(model.feature_names or []) or None
         self.width, self.classes = model.num_features(), max(2, int(shape["num_class"]))
 
-    def add(self, feed: Feed, names: list[str], sample: Sample) -> Output:
-        graph = feed.graph
-        x = graph.cast(feed.matrix(names, self._categories(names)), "float32")
-        rows = evaluate(graph, x, sample)
+    def read(self, feed: Feed, names: list[str], sample: Sample, threshold: float | None) -> Read:
+        coded, missing = self._categories(names), np.nan if self.missing is None else self.missing
+        inputs = [feed.number(name, coded.get(name)) for name in names]
+        margins, sets = sb.read_xgboost(self.model)
+        trees = sb.RawTrees(sb.TreeEnsemble(margins), inputs, sets, missing)
+        rows = trees.given(sample.raw)
         if self.missing is None:
             self._require_no_sentinel(rows, sample.y)
-        else:
-            x = graph.op("Where", graph.op("Equal", x, self.missing), np.float32("nan"), x)
-        margins = boosted_margins(graph, x, self.model, gaps=True)
-        own = self._margins(rows, np.nan if self.missing is None else self.missing)
-        differing = ~np.isclose(evaluate(graph, margins, sample), own, rtol=1e-3, atol=1e-3).all(1)
+        own = self._margins(rows, missing)
+        differing = ~np.isclose(trees(**sample.raw).numpy(), own, rtol=1e-3, atol=1e-3).all(1)
         if differing.any():
             raise sb.InputError(
                 f"its trees, as sage-bench reads them, differ from XGBoost's own scores on "
                 f"{differing.sum():,} of {len(rows):,} rows. Convert it to ONNX."
             )
-        if self.objective in SOFTMAX:
-            return Output(graph.op("Softmax", margins))
-        # ONNX Runtime's own Sigmoid is only an approximation.
-        odds = graph.op("Exp", graph.op("Neg", margins))
-        return Output(graph.op("Reciprocal", graph.op("Add", odds, 1.0)))
+        sums = [[sb.Tree.leaf(0.0)]] * (len(margins) == 1) + margins
+        if threshold:
+            require_two_classes(len(sums))
+            sums[0] = [*sums[0], sb.Tree.leaf(np.log(threshold / (1 - threshold)))]
+
+        def detector(order: list[int], classes: int) -> sb.RawTrees:
+            absent = [k for k in range(classes) if k not in order]
+            ensemble = sb.TreeEnsemble(sums + [[sb.Tree.leaf(NEVER)]] * len(absent), order + absent)
+            return sb.RawTrees(ensemble, inputs, sets, missing)
+
+        return Read(detector([*range(len(sums))], len(sums))(**sample.raw), detector)
 
     def _margins(self, rows: np.ndarray, missing: float) -> np.ndarray:
         """XGBoost's own, `(n, outputs)`."""

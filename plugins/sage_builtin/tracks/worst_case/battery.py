@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import Field, PositiveInt
 
 import sage_bench as sb
+from sage_builtin.attacks.search.branch_and_bound import BranchAndBound
 from sage_builtin.attacks.search.gradients import Decoy, MarginAPGD
 from sage_builtin.attacks.search.members import MemberAPGD
 from sage_builtin.attacks.search.neighbours import Neighbours
@@ -15,11 +16,11 @@ from sage_builtin.attacks.search.plausible import Plausible
 from sage_builtin.attacks.search.queries import Boundary, Square
 from sage_builtin.attacks.search.surrogate import Surrogate
 
-VERSION = 2
+VERSION = 3
 
 
 class Battery(sb.Settings):
-    battery: Literal[1, 2] = 2
+    battery: Literal[1, 2, 3] = 3
     """The battery's version. It rises with every change that can move a score, and the current
     one always runs."""
     steps: PositiveInt = 20
@@ -50,6 +51,8 @@ class Battery(sb.Settings):
         if search.flat < 1:
             yield MarginAPGD(steps=steps, targets=targets, restarts=0)
         search.prove()
+        if search.trees:
+            yield BranchAndBound()
         if search.flat < 1:
             yield MarginAPGD(steps=steps, restarts=restarts, from_row=False)
         search.collide()
