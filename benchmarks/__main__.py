@@ -8,10 +8,8 @@ import sys
 import benchmarks
 
 found = {module.name for module in pkgutil.iter_modules(benchmarks.__path__)}
-known = sorted(
-    found
-    - {"__main__", "captures", "common", "exact", "exact_trees", "flow_meters", "official_files"}
-)
+parts = {"captures", "common", "exact", "exact_trees", "flow_meters", "official_files"}
+known = sorted(found - parts - {"__main__", "packet_edits"})
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
 names = parser.parse_args().names or known

@@ -51,7 +51,8 @@ def write(packets: pd.DataFrame, path: Path, *, padded: bool = False) -> Path:
     """Writes a pcap file of Ethernet frames, each cut after its headers.
 
     A frame's stated length is 14 bytes more than its IP packet's, and with `padded` at least
-    60, as a receiver sees it. No TCP segment is lost, and only a SYN or FIN can be a repeat.
+    60, as a receiver sees it. No TCP segment is lost, and only a SYN or FIN can be a repeat. A
+    SYN's payload is not acknowledged.
     """
     _check(packets)
     timed = packets[COLUMNS].assign(time=(packets["time"] * 1e6).round()).astype("int64")
@@ -77,7 +78,6 @@ class _Stream:
 
     def send(self, flags: int, payload: int) -> int:
         if flags & SYN:
-            self.next += payload
             return FIRST_SEQUENCE
         if flags & FIN and self.finished and not payload:
             return self.next - 1

@@ -56,12 +56,12 @@ def nfpcapd(capture: Path, *options: str) -> pd.DataFrame:
     return _by_flow(table, ["sa", "sp", "da", "dp"], "ts")
 
 
-def nfstream(capture: Path) -> pd.DataFrame:
-    """NFStream's flows with their statistics, in IP bytes and with no dissection."""
+def nfstream(capture: Path, mode: int = 1) -> pd.DataFrame:
+    """NFStream's flows with statistics and no dissection. Mode 1 counts IP bytes, 0 frames."""
     from nfstream import NFStreamer
 
     streamer = NFStreamer(
-        str(capture), statistical_analysis=True, n_dissections=0, accounting_mode=1, n_meters=1
+        str(capture), statistical_analysis=True, n_dissections=0, accounting_mode=mode, n_meters=1
     )
     ends = ["src_ip", "src_port", "dst_ip", "dst_port"]
     return _by_flow(streamer.to_pandas(), ends, "bidirectional_first_seen_ms")
@@ -78,10 +78,20 @@ def cicflowmeter(capture: Path) -> pd.DataFrame:
     from scapy.layers.l2 import Ether
     from scapy.utils import EDecimal, RawPcapReader
 
+    class Frame(Ether):
+        """The meter asks for a frame's length twenty times, and describes it for its log."""
+
+        def __len__(self) -> int:
+            return self.wirelen
+
+        def __str__(self) -> str:
+            return "a frame"
+
     flows = defaultdict(list)
     with RawPcapReader(str(capture)) as reader:
         for frame, record in reader:
-            packet = Ether(frame.ljust(record.wirelen, b"\0"))
+            packet = Frame(frame.ljust(record.wirelen, b"\0"))
+            packet.wirelen = record.wirelen
             packet.time = EDecimal(f"{record.sec}.{record.usec:06}")
             ip = packet[IP]
             flows[flow_of(ip.src, ip.sport, ip.dst, ip.dport)].append(packet)

@@ -113,6 +113,11 @@ def _java(tcp: str) -> sb.Meter:
             "else fwd_seg_size_min",
             "fwd_act_data_pkts": "sent_packets_with_payload - min(first_payload, 1)",
         },
+        reads={
+            f"{end}_bytes": f"totlen_{way}_pkts + 20 * tot_{way}_pkts + "
+            f"max({way}_header_len, 20 * tot_{way}_pkts) if {tcp} else {UNKNOWN}"
+            for way, end in WAYS.items()
+        },
         reach=options | pauses,
         unset=["flow_byts_s", "flow_pkts_s"],
         adds="first",

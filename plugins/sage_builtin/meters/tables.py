@@ -84,7 +84,7 @@ def renamed(meter: sb.Meter, names: Mapping[str, str]) -> sb.Meter:
         "fixed": dict(zip(columns(meter.fixed), meter.fixed.values(), strict=True)),
     }
     changes |= {key: columns(getattr(meter, key)) for key in ("spaced", "unset")}
-    changes |= {key: formula(getattr(meter, key)) for key in ("tcp", "idle", "timeout")}
+    changes |= {key: formula(getattr(meter, key)) for key in ("tcp", "idle", "timeout", "unpadded")}
     changes["expects"] = {formula(rows): formula(claim) for rows, claim in meter.expects.items()}
     changes["becomes"] = {
         names.get(name, name): {word: formula(text) for word, text in words.items()}

@@ -11,7 +11,7 @@ from torch import Tensor, inf
 from sage_bench.threats.formulas.values import Values, value
 from sage_bench.threats.sender.compiled import CompiledSender
 from sage_bench.threats.sender.limits import Allowance
-from sage_bench.threats.sender.physics import LEAST_GAP, Edit, Edited, is_spread
+from sage_bench.threats.sender.physics import LEAST_GAP, Edit, Edited, distinct, is_spread
 from sage_bench.threats.sender.quantities import (
     FIELDS,
     HEADER,
@@ -76,8 +76,8 @@ def choices(
     for edit, (start, low, high) in found.items():
         if edit[:2] not in open_to:
             allowed = high > low
-            if edit.name in sender.conditions:
-                allowed = allowed & value(sender.conditions[edit.name], before, before)
+            for kind in {edit.name, f"{edit.side}_{edit.name}"} & sender.conditions.keys():
+                allowed = allowed & value(sender.conditions[kind], before, before)
             if edit.name not in (*FIELDS, "spacing") and sender.packets is None:
                 after = sender.edited(real, _trial(edit, torch.ones_like(start)))
                 for formula, was in zip(formulas, known, strict=True):
@@ -126,10 +126,12 @@ def _ranges(
             if sender.packets is not None:
                 yield Edit("place", end, burst), upto(count - 1)
         room = MTU - largest_packet(sender, real, end)
-        in_all = (MTU + sender.meter.link) * count - real[end, "size", "total"]
+        padded = count - _limit(sender, real, "unpadded").nan_to_num(posinf=0)
+        in_all = (MTU + sender.meter.link) * padded - real[end, "size", "total"]
+        evenly = room * distinct(real, sender.meter, end)
         yield (
             Edit("padding", end),
-            upto(budget.bytes.minimum((room * count).where(room.isfinite(), in_all))),
+            upto(budget.bytes.minimum(evenly.where(room.isfinite(), in_all))),
         )
         if spread:
             yield Edit("largest", end), upto(budget.bytes.minimum(room) * (count > 0))

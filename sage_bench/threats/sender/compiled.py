@@ -15,7 +15,7 @@ from sage_bench.data.layout import match_names
 from sage_bench.errors import citing, require
 from sage_bench.threats.formulas.language import Node, parse
 from sage_bench.threats.formulas.values import Values, read, value
-from sage_bench.threats.sender.declaration import Meter, Sender
+from sage_bench.threats.sender.declaration import Meter, Reach, Sender
 from sage_bench.threats.sender.physics import Edit, Edited
 from sage_bench.threats.sender.quantities import (
     ENDS,
@@ -35,7 +35,8 @@ class CompiledReach(NamedTuple):
     low: Node | None
     high: Node | None
     when: Node | None
-    free: bool
+    free: Node
+    empty: bool
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class CompiledSender:
     reads: list[tuple[Quantity, Node]]
     """The first formula that gives a number counts."""
     conditions: dict[str, Node]
-    """What the meter `allows`, and its `idle` and `timeout`."""
+    """What the meter `allows`, and its `idle`, `timeout` and `unpadded`."""
     expects: dict[str, tuple[Node, Node]]
     """By each claim's text, the rows that it is about, and the claim."""
     becomes: dict[str, dict[str, Node]]
@@ -64,12 +65,7 @@ class CompiledSender:
     def of(cls, stated: Sender, frame: pd.DataFrame) -> CompiledSender:
         meter, names = stated.meter, _Names(frame)
         moved = {c: names.tree(f) for c, f in names.present(meter.moved, numbers=True).items()}
-        reach = {
-            column: CompiledReach(
-                names.optional(r.low), names.optional(r.high), names.optional(r.when, True), r.free
-            )
-            for column, r in names.present(meter.reach).items()
-        }
+        reach = {column: names.reach(r) for column, r in names.present(meter.reach).items()}
         reads = []
         for name, formula in meter.reads.items():
             require(name, list(QUANTITIES), "there is no quantity")
@@ -81,7 +77,7 @@ class CompiledSender:
         conditions: dict[str, Node] = {
             edit: names.tree(text, True) for edit, text in meter.allows.items()
         }
-        limits = {"idle": meter.idle, "timeout": meter.timeout}
+        limits = {"idle": meter.idle, "timeout": meter.timeout, "unpadded": meter.unpadded}
         conditions |= {key: names.tree(str(text)) for key, text in limits.items() if text}
         bounded, spaced, unset = (
             list(names.present(dict.fromkeys(listed), numbers=True))
@@ -119,7 +115,7 @@ class CompiledSender:
         """The numeric columns and the tests of a category that are read from real rows."""
         trees = [Node.of("column", name) for name in (*self.moved, *self.spaced, *self.bounded)]
         trees += [*self.moved.values(), *self.conditions.values(), *(t for _, t in self.reads)]
-        trees += [tree for reach in self.reach.values() for tree in reach[:3] if tree]
+        trees += [tree for reach in self.reach.values() for tree in reach[:4] if tree]
         trees += [tree for pair in self.expects.values() for tree in pair]
         trees += [tree for words in self.becomes.values() for tree in words.values()]
         nodes = (node for tree in trees for node in tree.walk() if node.op in ("column", "is"))
@@ -184,6 +180,12 @@ class _Names:
 
     def has_all(self, condition: str) -> bool:
         return all(map(self.spelling, _parse(condition, True).columns()))
+
+    def reach(self, stated: Reach) -> CompiledReach:
+        free = stated.free if isinstance(stated.free, str) else f"0 < {int(stated.free)}"
+        low, high = (self.optional(edge) for edge in (stated.low, stated.high))
+        when = self.optional(stated.when, True)
+        return CompiledReach(low, high, when, self.tree(free, True), stated.empty)
 
     def optional(self, text: str | None, condition: bool = False) -> Node | None:
         return None if text is None else self.tree(text, condition)

@@ -11,6 +11,11 @@ from sage_bench.settings import Settings
 VERSION = 1
 """It rises with any change to the edits or their physics that can move a score."""
 EditKind = Literal["packets", "payload", "padding", "largest", "gap", "wait", "replies"]
+EndsEdit = Literal[
+    "sent_padding", "sent_largest", "sent_window",
+    "reply_padding", "reply_largest", "reply_window", "reply_packets",
+]  # fmt: skip
+"""An edit of one end alone."""
 
 
 class Budget(Settings):
@@ -42,8 +47,10 @@ class Reach(Settings):
     """Formulas over quantities and the real row's cells. None is no limit."""
     when: str | None = None
     """A condition on the real row, without which the column stays as it is."""
-    free: bool = False
-    """The sender sets it, as it does a header field, so it moves at every level."""
+    free: bool | str = False
+    """Header fields move it, and so every level does. It may be a condition on the real row."""
+    empty: bool = False
+    """The meter may also leave it empty."""
 
 
 class Meter(Settings):
@@ -76,9 +83,11 @@ class Meter(Settings):
     adds: Literal["first", "last"] = "last"
     """Where attacks add packets: before the flow's first, or after its last. Either keeps every
     real gap, but some meters end a flow at its FIN."""
-    allows: dict[EditKind, str] = Field(default={})
+    allows: dict[EditKind | EndsEdit, str] = Field(default={})
     """The condition on which attacks try each edit, since only then do the formulas hold.
     Without one, `packets` needs a packet of the sender's own, and `wait` needs two."""
+    unpadded: str | None = None
+    """A formula for how many of an end's packets attacks leave unpadded, where they can choose."""
     link: NonNegativeInt = 0
     """The bytes that it counts for each packet besides the IP packet's."""
     least_frame: NonNegativeInt = 0

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nan
 
 from sage_bench.data.space import Space
 from sage_bench.threats.formulas.intervals import Interval
@@ -146,6 +146,9 @@ class Edits(RawRegion):
                 stays = (after == before) | before.isnan()
                 if name in self.sender.unset:
                     stays = torch.where(own.isnan(), edited[SECONDS] <= old[SECONDS], stays)
+                elif own.isnan().any():  # such as a deviation, until there is a gap
+                    for gaps in (q for q in self.sender.quantities([name]) if q.kind == "gap"):
+                        stays = stays & ~(own.isnan() & (edited[gaps] > old[gaps]))
                 new[name] = own.where(stays, after).expand(point.shape[1:])
         return new
 
@@ -257,6 +260,12 @@ class Edits(RawRegion):
         for name, column in self.space.marks.items():
             if self.sender.mark(name) == "unexplained":
                 hi[:, column] = 1
+        for name, reach in self.sender.reach.items():
+            if reach.empty and name in self.moving:
+                empty = self.encode(
+                    {name: self.cells[name].where(~self._ranges.reaches(name), nan)}
+                )
+                lo, hi = lo.minimum(empty), hi.maximum(empty)
         for name, group in self.space.groups.items():
             if name not in self.sender.fixed:
                 rows = self._ranges.reaches(name).to(lo.device)

@@ -84,7 +84,7 @@ def agrees(cell: Tensor, expected: Tensor, tolerance: float) -> Tensor:
 
 def _within_reach(sender: CompiledSender, column: str, real: Edited) -> dict[str, Any] | None:
     """A real cell is the result of no edit, so it lies within the limits of all edits."""
-    low, high, when, _ = sender.reach[column]
+    low, high, when, *_ = sender.reach[column]
     cell = real[column]
     outside = torch.zeros_like(cell, dtype=torch.bool)
     for limit, sign in ((low, -1), (high, 1)):

@@ -65,9 +65,9 @@ class Limits(dict):
         else:
             (low, high), moves = self._range(*key), self.moves
             low = low.nan_to_num()
-        if key.kind == "gap" and key.statistic != "count":  # both of a gap's ends are rounded
+        if key.kind == "gap" and key.statistic != "count":  # gaps and the budget are rounded
             longest = self.real[SECONDS].maximum(self.real[key.side, "gap", "total"].nan_to_num())
-            high = high.fmin(longest + self.seconds) + 2 * self.meter.tick
+            high = high.fmin(longest + self.seconds) + 3 * self.meter.tick
             low = (low - self.meter.tick).maximum(low.clamp(max=0))
         self[key] = Interval.around(low.where(moves, real), high.where(moves, real))
         return self[key]
@@ -85,15 +85,21 @@ class Limits(dict):
         """A new packet may also lie where only the other side had any."""
         packets, total = self.budget.packets, self.real[side, "gap", "total"]
         zero, largest = torch.zeros_like(packets), self.real[side, "gap", "max"].fmin(total)
-        outside = (self.real[SECONDS] - self._surely(side)).clamp(min=0).where(packets > 0, 0)
+        outside = (self.real[SECONDS] - self._untied(side)[1]).clamp(min=0).where(packets > 0, 0)
         added = packets * (2 if side == "flow" else 1)
         most = largest.maximum(outside) + self.seconds
         return _Series(added, self.seconds + outside, zero, zero, most, zero)
 
-    def _surely(self, side: str) -> Tensor:
-        """The seconds that a side spans at least. If ties are skipped, all gaps but one may be."""
-        total, count = (self.real[side, "gap", s] for s in ("total", "count"))
-        return total / count.clamp(min=1) if self.meter.skips_ties and side != "flow" else total
+    def _untied(self, side: str) -> tuple[Tensor, Tensor]:
+        """The fewest gaps that a side's statistics can be of, and the seconds that those span.
+
+        Where ties are skipped the row does not tell, but it takes many gaps to deviate widely.
+        """
+        count, total, squares = (self.real[side, "gap", s] for s in ("count", "total", "squares"))
+        if not self.meter.skips_ties or side == "flow":
+            return count, total
+        fewest = (0.999 * count * squares / total**2).nan_to_num(1, 1).clamp(min=1).minimum(count)
+        return fewest, total * fewest / count.clamp(min=1)
 
     def _sizes(self, side: str, kind: str) -> _Series:
         real, packets, meter = self.real, self.budget.packets, self.meter
@@ -121,10 +127,7 @@ class Limits(dict):
         series = self._gaps(side) if kind == "gap" else self._sizes(side, kind)
         added, growth, least, bare, most, loss = series
         count, total, real = (self.real[side, kind, s] for s in ("count", "total", statistic))
-        surely, fewest = total - loss, count
-        if kind == "gap":
-            surely = self._surely(side)
-            fewest = count.where(surely == total, 1)
+        fewest, surely = self._untied(side) if kind == "gap" else (count, total - loss)
         low_mean = torch.minimum(*_means(surely, count, added, least))
         mean = total / count.clamp(min=1)
         high_mean = torch.maximum(*_means(mean * fewest + growth, fewest, added, bare))
@@ -166,7 +169,8 @@ class Limits(dict):
         count, total, squares = (self.real[side, kind, s] for s in ("count", "total", "squares"))
         freedom, mean = fewest - int(self.meter.sample_deviation), total / count.clamp(min=1)
         if kind == "gap":
-            blurred = (squares / freedom.clamp(min=1)).sqrt() + 2 * self.meter.tick
+            own = (count - int(self.meter.sample_deviation)).clamp(min=1)
+            blurred = (squares / own).sqrt() + 2 * self.meter.tick
             return torch.zeros_like(added), blurred + growth / freedom.clamp(min=1).sqrt()
         spread, change = (squares - total * mean).clamp(min=0), growth + loss
         low = (spread.sqrt() - change).clamp(min=0) / (freedom + added).clamp(min=1).sqrt()

@@ -71,7 +71,8 @@ class Edited(dict):
         if statistic == "mean":
             return of("total") / of("count").clamp(min=1)
         if statistic == "std":
-            spread = (of("squares") - of("total") * of("mean")).clamp(min=0)
+            spread = of("squares") - of("total") * of("mean")
+            spread = spread.masked_fill(spread < 1e-14 * of("squares"), 0)  # only rounding is left
             freedom = of("count") - int(self.meter.sample_deviation)
             return (spread / freedom.clamp(min=1)).sqrt()
         own, added = self.own(side, kind, statistic), self._added(side, kind)
@@ -129,17 +130,22 @@ class Edited(dict):
             return self._delayed(side, statistic)
         if side != "flow":
             return self._padded(side, kind, statistic)
-        padding = sum(
-            (self.edit(name, end) for name in ("padding", "largest") for end in ENDS), NOTHING
-        )
+        padding = sum((self._padding(end) + self.edit("largest", end) for end in ENDS), NOTHING)
         if statistic == "total":
             return real + padding
         parts = [(self.real[end, kind, "count"], self.own(end, kind, statistic)) for end in ENDS]
         return torch.where(padding > 0, pooled(statistic, parts), real)
 
+    def _padding(self, side: str) -> Tensor:
+        """As the meter counts it."""
+        padding = self.edit("padding", side)
+        if side == "sent" and self.meter.counts_first_twice:
+            return padding + padding / distinct(self.real, self.meter, side).clamp(min=1)
+        return padding
+
     def _padded(self, side: str, kind: str, statistic: str) -> Tensor:
         count, total, real = (self.real[side, kind, s] for s in ("count", "total", statistic))
-        padding, extra = self.edit("padding", side), self.edit("largest", side)
+        padding, extra = self._padding(side), self.edit("largest", side)
         if statistic == "total":
             return real + padding + extra
         each, largest = padding / count.clamp(min=1), self.real[side, kind, "max"]
@@ -174,6 +180,11 @@ class Edited(dict):
             slow = (self.edits[burst] > 0) & (self.gap(burst) > 0)
             real = real.where(~slow | (count == 0), nan)
         return real
+
+
+def distinct(real: Mapping[Any, Tensor], meter: Meter, end: str) -> Tensor:
+    """An end's packets, without the copy that some meters count."""
+    return real[end, "size", "count"] - (meter.counts_first_twice and end == "sent") * 1
 
 
 def _times(count: Tensor, value: Tensor) -> Tensor:

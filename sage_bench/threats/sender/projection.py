@@ -8,7 +8,7 @@ from sage_bench.threats.formulas.values import Values
 from sage_bench.threats.sender.choices import largest_packet
 from sage_bench.threats.sender.compiled import CompiledSender
 from sage_bench.threats.sender.limits import Allowance
-from sage_bench.threats.sender.physics import LEAST_GAP, NOTHING, Edit
+from sage_bench.threats.sender.physics import LEAST_GAP, NOTHING, Edit, distinct
 from sage_bench.threats.sender.quantities import FIELDS, HEADER, MTU
 
 Named = dict[Edit, Tensor]
@@ -62,7 +62,7 @@ def project(
             amount.clamp_(max=packets)
         elif edit.name == "largest":  # the spread of sizes shows, so each packet gets the same
             padding = edits[edit._replace(name="padding")]
-            count = real[edit.side, "size", "count"].nan_to_num().clamp(min=1)
+            count = distinct(real, sender.meter, edit.side).nan_to_num().clamp(min=1)
             room, each = MTU - largest_packet(sender, real, edit.side), (padding / count).floor()
             padding.copy_(padding.where(room.isnan(), each * count))
             amount.clamp_(max=(room - each).nan_to_num().clamp(min=0))

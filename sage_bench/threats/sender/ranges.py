@@ -33,6 +33,8 @@ class Ranges:
             moves = self.reaches(name)
             least = interval(reach.low, self.limits, self.old).low if reach.low else NOTHING - inf
             most = interval(reach.high, self.limits, self.old).high if reach.high else NOTHING + inf
+            least = least.where(least == own, least - _rounding(least))
+            most = most.where(most == own, most + _rounding(most))
             low, high = low.fmin(least).where(moves, low), high.fmax(most).where(moves, high)
         return Interval(low, high)
 
@@ -41,7 +43,7 @@ class Ranges:
         if (reach := self.sender.reach.get(name)) is None:
             return self.limits.moves | True
         applies = value(reach.when, self.old, self.old) if reach.when else True
-        return (self.limits.moves | reach.free) & applies
+        return (self.limits.moves | value(reach.free, self.old, self.old)) & applies
 
     def _by_formula(self, name: str) -> Interval:
         """A cell that does not meet its formula may become anything, once the formula moves."""
@@ -53,7 +55,12 @@ class Ranges:
             moves = moves | (own.isnan() & self.limits.moves)
         moves = moves & (before.isfinite() | self.limits.moves)
         trusted = agrees(own, before, self.sender.meter.tolerance) | own.isnan()
-        slack = (own - before).abs().nan_to_num() + 1e-6 * (least % 1 != 0)
-        least = (least - slack).where(trusted, own.clamp(max=0).minimum(least))
-        most = (most + slack).where(trusted, inf)
+        slack = (own - before).abs().nan_to_num()
+        least = (least - slack - _rounding(least)).where(trusted, own.clamp(max=0).minimum(least))
+        most = (most + slack + _rounding(most)).where(trusted, inf)
         return Interval(least.fmin(own).where(moves, own), most.fmax(own).where(moves, own))
+
+
+def _rounding(edge: Tensor) -> Tensor:
+    """A meter may work a fraction out in single precision, and print it with six decimals."""
+    return (1e-6 * (1 + edge.abs())).where(edge % 1 > 0, 0)

@@ -34,6 +34,9 @@ def read_packets(packets: pd.DataFrame, flows: np.ndarray) -> Values:
 class EditedSequences(Edited):
     """A burst goes just before its end's packet number `place`, and a wait before `waits_at`."""
 
+    def gap(self, burst: Edit) -> Tensor:
+        return self.edit("gap", burst.side, burst.burst)
+
     def _after_the_end(self, bursts: list[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
         return bursts
 
@@ -51,7 +54,7 @@ class EditedSequences(Edited):
         delays = [(self.edit("wait"), self._place("sent", Edit("waits_at")))]
         for burst in self.bursts("flow"):
             if side not in (burst.side, "flow"):
-                seconds = self.edits[burst] * self.edit("gap", *burst[1:])
+                seconds = self.edits[burst] * self.gap(burst)
                 delays.append((seconds, self._place(burst.side, burst._replace(name="place"))))
         places, gaps = self.real[side, "place"], self.real[side, "gap"]
         for seconds, place in delays:
