@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -61,11 +62,12 @@ def test_trades_has_arts_loss(task, monkeypatch):
 
 def test_trades_finds_the_rows_of_tpgd(make_problem):
     net, x, _, threat = make_problem()
-    aim, inner = sb.divergence(net(x).detach()), DEFENSES["trades"](step_size=0.01)
+    aim, inner = sb.divergence(net(x).detach()), DEFENSES["trades"](eps=threat.eps, step_size=0.01)
+    task = SimpleNamespace(threat=lambda *_: threat)
     torch.manual_seed(1)
     theirs = torchattacks.TPGD(net, eps=threat.eps, alpha=0.01, steps=10)(x)
     torch.manual_seed(1)
-    ours = inner.worst(net, x, aim, threat, near=True)
+    ours = inner.inner_attack(task)(net, x, aim, near=True)
     assert aim(net(ours)).mean().item() == pytest.approx(aim(net(theirs)).mean().item(), rel=0.03)
 
 

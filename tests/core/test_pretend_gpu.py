@@ -182,3 +182,9 @@ def test_every_track_and_method_keeps_to_its_device(gpu, cli, tmp_path):
     for system in "certified", "competence":
         done = cli("export", tmp_path / "run", "--system", system, "--out", tmp_path / system)
         assert done.status == 0, done.err
+
+
+@pytest.mark.parametrize("name", ["trades", "rgan", "certified"])
+def test_training_against_the_sender_keeps_to_its_device_and_is_not_recorded(gpu, name):
+    data = sb.load_dataset("synthetic", rows=300, device="cuda", model={"epochs": 1})
+    assert next(sb.train(name, data, threat=["small", "large"]).parameters()).is_cuda

@@ -48,7 +48,7 @@ def test_ramps_follow_the_rows_and_leave_no_column_out(eps):
     x = torch.randn(5000, 4)
     x[:, 1], x[:, 2], x[:, 3] = x[:, 1].exp() ** 3, 7, x[:, 3] > 3
     threat = sb.Threat(eps, x.amin(0), x.amax(0), torch.tensor([True, True, False, False]))
-    ramps = place_ramps(x, threat, 60)
+    ramps = place_ramps(x, threat.box(x), threat.lower, threat.mutable, 60, torch.sqrt)
     assert ramps.column.bincount()[2:].tolist() == [1, 1]
     assert len(ramps.column) == pytest.approx(60, abs=12)
     assert ramps.start[ramps.column == 1].median() < x[:, 1].max() / 100

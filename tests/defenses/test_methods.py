@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import sage_bench as sb
 from sage_builtin.defenses import sage_defenses
-from sage_builtin.defenses.common import Trained, threats
+from sage_builtin.defenses.common import Trained
 from sage_builtin.defenses.rgan import Game
 
 
@@ -97,8 +97,8 @@ def test_trades_penalises_the_divergence_from_the_clean_answer(make_task):
 def test_each_row_draws_one_of_several_epsilons(make_task):
     task = make_task()
     x, y = task.train.x, task.train.y
-    threat = threats(task, [0, 0.1, 0.3])(x)
-    moved = make("pgd-at").worst(task.baseline, x, sb.cross_entropy(y), threat) - x
+    worst = make("pgd-at", eps=[0, 0.1, 0.3]).inner_attack(task)
+    moved = worst(task.baseline, x, sb.cross_entropy(y)) - x
     sizes, counts = moved.abs().amax(1).round(decimals=4).unique(return_counts=True)
     assert sizes.tolist() == pytest.approx([0, 0.1, 0.3])
     assert (counts > len(x) / 4).all()
@@ -108,7 +108,7 @@ def test_short_steps_limit_the_reach(make_task):
     task = make_task()
     x, y = task.train.x, task.train.y
     trades = make("trades", eps=0.3, step_size=0.01)
-    moved = trades.worst(task.baseline, x, sb.cross_entropy(y), task.threat(0.3), near=True) - x
+    moved = trades.inner_attack(task)(task.baseline, x, sb.cross_entropy(y), near=True) - x
     assert moved.abs().max() == pytest.approx(0.1, abs=0.005)
 
 
@@ -140,7 +140,8 @@ def test_the_generator_stays_in_the_box_and_raises_a_frozen_classifiers_loss(mak
     task = make_task(learning_rate=0.02)
     x, y, threat = task.train.x, task.train.y, task.threat(0.5)
     net = task.baseline.requires_grad_(False)
-    game = task.fit(Game(net, threat, 32, 0.1), lambda game, x, y: game(x, y), warmup=99)
+    game = Game(net, make("rgan", eps=0.5).move(task), task.space.width, 32, 0.1)
+    task.fit(game, lambda game, x, y: game(x, y), warmup=99)
     made = game.generate(x).detach()
     assert torch.equal(made, threat.project(made, x))
     assert cross_entropy(net(made), y) > 2 * cross_entropy(net(x), y)

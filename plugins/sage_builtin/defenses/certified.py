@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 import sage_bench as sb
-from sage_builtin.defenses.common import Epsilons, Trained, layers, sharpen, threats
+from sage_builtin.defenses.common import Epsilons, Threatened, boxes, layers, sharpen, threats
 
 SPREAD = 4
 """Hidden units lie in [0, 1], so new scores need this factor to reach confident margins."""
@@ -26,14 +26,15 @@ NOISE, LEAK = 0.3, 0.03
 QUANTILES = 256
 
 
-class Certified(Trained):
+class Certified(Threatened):
     """Train a net of monotone ramps on its own interval bounds, so that robustness can be proven.
 
     Interval bound propagation (Gowal et al., 2018) with the generalised cross-entropy of Zhang and
-    Sabuncu (NeurIPS 2018), which gives up the rows that cannot be made robust.
+    Sabuncu (NeurIPS 2018), which gives up the rows that cannot be made robust. Against a
+    sender it trains on the outer boxes, and gives up only malicious rows.
     """
 
-    eps: Epsilons = Field(default=[0.0, 0.1, 0.2, 0.3])
+    eps: Epsilons | None = Field(default=[0.0, 0.1, 0.2, 0.3])
     """The training budgets. Each row of each batch draws one."""
     ramps: int = Field(default=400, ge=1, le=10_000)
     """About how many ramps the numeric columns share."""
@@ -51,14 +52,15 @@ class Certified(Trained):
     """The share of training over which the budgets grow from 0."""
 
     def proves(self) -> float | None:
+        """Nothing, if it was trained against a sender."""
         return (max(self.eps) if isinstance(self.eps, list) else self.eps) or None
 
     def fit(self, task: sb.Task) -> nn.Module:
-        threat = threats(task, self.eps)
+        bounds = Levels(task, self.levels()) if self.eps is None else Balls(task, self.eps)
         sizes = task.train.y.bincount()
         balance = float(2 * sizes.min() < sizes.max()) if self.balance is None else self.balance
         sample = task.train.draw(balance, 10_000).x
-        ramps = place_ramps(sample, threat(sample), self.ramps)
+        ramps = bounds.ramps(sample, self.ramps)
         rest = layers(sb.Model().new_net(len(ramps.column), self.hidden, len(task.classes)))
         net = nn.Sequential(ramps, *(nn.Hardtanh(0, 1) if type(p) is nn.ReLU else p for p in rest))
         net.to(task.device)
@@ -69,15 +71,55 @@ class Certified(Trained):
         epochs = self.epochs or usual
 
         def loss(model: nn.Sequential, x: Tensor, y: Tensor) -> Tensor:
-            drawn = threat(x)
-            eps = drawn.eps * (task.epoch / (self.warm * epochs)).clamp(max=1)
-            worst = -PACE * sb.interval_margins(model, drawn.at(eps).box(x), y)
+            grown = (task.epoch / (self.warm * epochs)).clamp(max=1)
+            worst = -PACE * bounds.margins(model, x, y, grown)
             log_p = -cross_entropy(worst, y, reduction="none")
-            return (1 - (self.give_up * log_p).exp().mean()) / self.give_up
+            kept = (self.give_up * log_p).exp()
+            if self.threat and task.benign is not None:
+                # A benign row that is given up scores so high that it takes the threshold along.
+                kept = torch.where(y == task.benign, 1 + self.give_up * log_p, kept)
+            return (1 - kept.mean()) / self.give_up
 
         with loosened(net, lambda: 1 - task.epoch / epochs):
             self.train(task, net, loss, epochs=epochs, warmup=epochs, anneal=True, balance=balance)
         return sharpen(net, PACE, len(task.classes))
+
+
+class Balls:
+    """What training needs of some epsilons."""
+
+    def __init__(self, task: sb.Task, eps: float | list[float]):
+        self.draw = threats(task, eps)
+
+    def ramps(self, x: Tensor, count: int) -> sb.Ramps:
+        """Their density is the square root of the edges', which serves both bulk and tail."""
+        threat = self.draw(x)
+        return place_ramps(x, threat.box(x), threat.lower, threat.mutable, count, torch.sqrt)
+
+    def margins(self, net: nn.Sequential, x: Tensor, y: Tensor, grown: Tensor) -> Tensor:
+        threat = self.draw(x)
+        return sb.interval_margins(net, threat.at(threat.eps * grown).box(x), y)
+
+
+class Levels:
+    """Likewise of a sender's outer boxes, whose sides are anything from 1e-9 to 1e9 long."""
+
+    def __init__(self, task: sb.Task, names: list[str]):
+        self.draw = boxes(task, names, lambda threat, x: threat.region(x).outer_box())
+        self.standard = sb.Threat.of(task.space, 0, task.device)
+
+    def ramps(self, x: Tensor, count: int) -> sb.Ramps:
+        """They follow the edges' quantiles, also in the numbers that the sender cannot move."""
+        lower, upper, numbers = self.standard.lower, self.standard.upper, self.standard.mutable
+        box = sb.Box(*(edge.clamp(lower - 1, upper + 1) for edge in self.draw(x)))
+        return place_ramps(x, box, lower, numbers, count, torch.sign)
+
+    def margins(self, net: nn.Sequential, x: Tensor, y: Tensor, grown: Tensor) -> Tensor:
+        """A box grows behind the ramps, where no side is longer than 1."""
+        ramps, *rest = net
+        own = ramps(x)
+        box = sb.Box(*(own.lerp(ramps(edge), grown) for edge in self.draw(x)))
+        return sb.interval_margins(rest, box, y)
 
 
 def loosened(net: nn.Sequential, strength: Callable[[], Tensor]) -> ExitStack:
@@ -97,26 +139,31 @@ def loosened(net: nn.Sequential, strength: Callable[[], Tensor]) -> ExitStack:
     return hooks
 
 
-def place_ramps(x: Tensor, threat: sb.Threat, count: int) -> sb.Ramps:
-    """About `count` ramps, spread along each column that can move, and one on each other.
+def place_ramps(
+    x: Tensor,
+    box: sb.Box,
+    lower: Tensor,
+    spread: Tensor,
+    count: int,
+    weight: Callable[[Tensor], Tensor],
+) -> sb.Ramps:
+    """About `count` ramps along the `spread` columns, and one from `lower` on each other.
 
     A robust threshold lies just outside a box, so ramps go where the edges of the boxes of `x` are.
-    Their density is the square root of the edges', which serves both a column's bulk and its tail.
+    The stretch between two of their quantiles gets a share by the `weight` of its length.
     """
-    edges = torch.cat(threat.box(x)).sort(0).values
+    edges = torch.cat(box).sort(0).values
     marks = edges[torch.linspace(0, len(edges) - 1, QUANTILES + 1).long()].T.cpu()
-    masses = nn.functional.pad(marks.diff().clamp(max=1).sqrt().cumsum(1), (1, 0))
-    mutable = threat.mutable.cpu()
-    shares = (
-        (count * masses[:, -1] / masses[mutable, -1].sum()).nan_to_num().round().clamp(1, count)
-    )
+    masses = nn.functional.pad(weight(marks.diff().clamp(max=1)).cumsum(1), (1, 0))
+    spread = spread.cpu()
+    shares = (count * masses[:, -1] / masses[spread, -1].sum()).nan_to_num().round().clamp(1, count)
     parts = []
     for column, (mark, mass) in enumerate(zip(marks, masses, strict=True)):
         cuts = torch.linspace(0, 1, int(shares[column]) + 1) * mass[-1]
         knots = mark[torch.searchsorted(mass, cuts)].unique()
-        if len(knots) == 1 or not mutable[column]:
-            knots = threat.lower[column].cpu() + torch.arange(2)
-        stretch, rise = knots.diff().clamp(max=2), RISE if mutable[column] else 1
+        if len(knots) == 1 or not spread[column]:
+            knots = lower[column].cpu() + torch.arange(2)
+        stretch, rise = knots.diff().clamp(max=2), RISE if spread[column] else 1
         starts = knots[:-1] + stretch * (1 - rise) / 2
         parts.append((torch.full((len(starts),), column), starts, stretch * rise))
     ramps = sb.Ramps(*map(torch.cat, zip(*parts, strict=True))).to(x.device)

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 import sage_bench as sb
-from sage_builtin.defenses.common import Adversarial, threats
+from sage_builtin.defenses.common import Adversarial
 
 
 class InterpolatedAt(Adversarial):
@@ -19,7 +19,7 @@ class InterpolatedAt(Adversarial):
     """The other row's share of a blend is uniform from 0 to this."""
 
     def fit(self, task: sb.Task) -> nn.Module:
-        threat = threats(task, self.eps, self.norm)
+        worst = self.inner_attack(task)
 
         def blended(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
             if not model.training:  # epochs are judged on real rows, not on one lucky blend
@@ -30,7 +30,7 @@ class InterpolatedAt(Adversarial):
             return cross_entropy(scores, y).lerp(cross_entropy(scores, y[other]), share)
 
         def loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-            attacked = self.worst(model, x, sb.cross_entropy(y), threat(x))
+            attacked = worst(model, x, sb.cross_entropy(y))
             return (blended(model, x, y) + blended(model, attacked, y)) / 2
 
         return self.train(task, task.new_model(self.hidden), loss)

@@ -2,7 +2,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 import sage_bench as sb
-from sage_builtin.defenses.common import Adversarial, threats
+from sage_builtin.defenses.common import Adversarial
 
 
 class PgdAt(Adversarial):
@@ -12,9 +12,9 @@ class PgdAt(Adversarial):
     """
 
     def fit(self, task: sb.Task) -> nn.Module:
-        threat = threats(task, self.eps, self.norm)
+        worst = self.inner_attack(task)
 
         def loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-            return cross_entropy(model(self.worst(model, x, sb.cross_entropy(y), threat(x))), y)
+            return cross_entropy(model(worst(model, x, sb.cross_entropy(y))), y)
 
         return self.train(task, task.new_model(self.hidden), loss)

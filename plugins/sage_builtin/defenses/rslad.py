@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import sage_bench as sb
-from sage_builtin.defenses.common import Adversarial, threats
+from sage_builtin.defenses.common import Adversarial
 from sage_builtin.defenses.trades import Trades
 
 
@@ -15,7 +15,7 @@ class Rslad(Adversarial):
     """
 
     teacher: Literal["trades", "undefended"] = "trades"
-    """A TRADES net trained at the same eps, or the undefended net."""
+    """A TRADES net trained against the same threat, or the undefended net."""
     robust_weight: float = Field(default=5 / 6, ge=0, le=1)
     """The share of the loss that is taken on attacked rows."""
 
@@ -25,11 +25,11 @@ class Rslad(Adversarial):
         else:
             shared = set(Adversarial.model_fields) - {"steps", "step_size"}
             teacher = Trades(**self.model_dump(include=shared)).fit(task)
-        threat = threats(task, self.eps, self.norm)
+        worst = self.inner_attack(task)
 
         def loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
             distance = sb.divergence(teacher(x).detach())
-            attacked = self.worst(model, x, distance, threat(x), near=True)
+            attacked = worst(model, x, distance, near=True)
             return distance(model(x)).lerp(distance(model(attacked)), self.robust_weight).mean()
 
         return self.train(task, task.new_model(self.hidden), loss)

@@ -3,7 +3,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 import sage_bench as sb
-from sage_builtin.defenses.common import Adversarial, threats
+from sage_builtin.defenses.common import Adversarial
 
 
 class Trades(Adversarial):
@@ -16,11 +16,11 @@ class Trades(Adversarial):
     """The weight of the penalty."""
 
     def fit(self, task: sb.Task) -> nn.Module:
-        threat = threats(task, self.eps, self.norm)
+        worst = self.inner_attack(task)
 
         def loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
             clean = model(x)
-            attacked = self.worst(model, x, sb.divergence(clean.detach()), threat(x), near=True)
+            attacked = worst(model, x, sb.divergence(clean.detach()), near=True)
             change = sb.divergence(clean)(model(attacked)).mean()
             return cross_entropy(clean, y) + self.beta * change
 

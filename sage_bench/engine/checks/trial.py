@@ -21,6 +21,8 @@ from sage_bench.data.table import Labelled, Table, label
 from sage_bench.engine.job import isolated
 from sage_bench.evaluation import selection, stages
 from sage_bench.models.training import Task
+from sage_bench.threats.constraints.declaration import Constraints, Control
+from sage_bench.threats.sender.declaration import LEVELS
 from sage_bench.threats.threat import Threat
 
 MODEL = Model(hidden=[16, 12], epochs=4, batch_size=64, learning_rate=0.01)
@@ -62,10 +64,11 @@ class Problem:
         return stages.ThreatSettings().threat(self.split, EPS, self.rows.x.device)
 
     def task(self) -> Task:
-        data = self.split
-        return Task(
-            data.train, data.validation, data.classes, data.benign, data.space, MODEL, self.baseline
-        )
+        """Its constraints have the usual levels, for a defense that trains against one."""
+        data, moves = self.split, {"n0": Control(budget=[0, 0.2, 0.5])}
+        given = data.train, data.validation, data.classes, data.benign, data.space
+        stated = Constraints(levels=list(LEVELS), controlled=moves)
+        return Task(*given, MODEL, self.baseline, constraints=stated)
 
 
 def problem(classes: int = 3) -> Problem:
