@@ -13,6 +13,7 @@ from sage_builtin.defenses.interpolated_at import InterpolatedAt
 from sage_builtin.defenses.own_model.defense import OwnModel
 from sage_builtin.defenses.pgd_at import PgdAt
 from sage_builtin.defenses.rgan import Rgan
+from sage_builtin.defenses.robust_trees.defense import RobustTrees
 from sage_builtin.defenses.rslad import Rslad
 from sage_builtin.defenses.trades import Trades
 
@@ -31,6 +32,7 @@ def sage_defenses() -> dict[str, type[sb.Defense]]:
         "feature-squeezing": FeatureSqueezing,
         "gaussian-noise": GaussianNoise,
         "certified": Certified,
+        "robust-trees": RobustTrees,
         "gradient-boosting": GradientBoosting,
         "forest": Forest,
         "model": OwnModel,
