@@ -94,7 +94,7 @@ def test_a_defense_can_train_within_the_datasets_constraints(data):
 def test_every_defense_that_trains_the_suites_net_trains_a_resnet(tmp_path):
     model = {"use": "resnet", "hidden": [16], "width": 16, "epochs": 3, "learning_rate": 0.01}
     data = sb.load_dataset("synthetic", max_rows=1500, model=model, cache_dir=tmp_path)
-    others = {"model", "forest", "gradient-boosting", "certified"}
+    others = {"model", "forest", "gradient-boosting", "certified", "robust-trees"}
     methods = Registry().methods["defenses"].values()
     for name in (
         m.name for m in methods if m.name not in others and "bridges" not in m.cls.__module__

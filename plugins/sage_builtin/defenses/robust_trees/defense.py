@@ -17,7 +17,7 @@ from sage_builtin.defenses.trees import Grown
 FALLBACK = [0.1, 0.2, 0.3]
 """The budgets where there is no sender to train against."""
 LESSER = 0.1
-"""What a level counts for, beside 1 for each of the two widest."""
+"""What a level counts for, beside 1 for each that `threat` names."""
 NAMING = 1e-3
 """The scale of the margins that name an attack. They all but leave the attack score alone."""
 CLEARANCE = 0.02
@@ -32,7 +32,7 @@ class RobustTrees(Grown):
     """
 
     threat: str | Annotated[list[str], Field(min_length=1, max_length=20)] | None = None
-    """A level of the sender, or a list of them. By default all its levels."""
+    """The level that matters most, or a list: by default the widest two. It trains on all."""
     eps: Epsilons | None = None
     """In place of `threat`, a budget or a list of them, within which rows of every class move."""
     false_alarms: float = Field(default=0.01, gt=0, lt=1)
@@ -66,9 +66,9 @@ class RobustTrees(Grown):
         return self._within(task, FALLBACK)
 
     def _against(self, task: sb.Task, benign: int) -> nn.Module:
-        threats = [task.threat(level) for level in self.levels() or task.levels]
-        threats.sort(key=lambda threat: threat.level or 0)
-        shares = [*[LESSER] * len(threats), 1, 1][-len(threats) :]
+        aims = {task.threat(level).level for level in self.levels() or task.levels[-2:]}
+        threats = [task.threat(level) for level in task.levels]
+        shares = [1 if threat.level in aims else LESSER for threat in threats]
 
         def shown(rows: sb.Rows) -> tuple[list[Corners], Corners]:
             bad, (x, y, weight) = rows.y != benign, self.weighted(task, rows)
