@@ -330,7 +330,7 @@ def main() -> None:
         else:
             packets = captures.wedjat(subject.flows, 0, folder)
             lines += _lines(name, Trial(subject, packets))
-    columns = ["Meter", "Ends", "Level", "Flows", "% can add packets/bytes/time", "% edited"]
+    columns = ["Meter", "Ends", "Level", "Flows", "% can add packets, bytes, time", "% edited"]
     columns += ["% as predicted", "Split", "% stale", "Outside the box", "Split", "Turned"]
     note = (
         "Flows that the meter splits or turns round are outside the model. A stale flow differs in "

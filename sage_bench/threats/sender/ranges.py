@@ -56,6 +56,8 @@ class Ranges:
         moves = moves & (before.isfinite() | self.limits.moves)
         trusted = agrees(own, before, self.sender.meter.tolerance) | own.isnan()
         slack = (own - before).abs().nan_to_num()
+        if any(q.statistic in ("mean", "std") for q in self.sender.quantities([name])):
+            slack = slack + 1e-10 * (1 + own.abs().nan_to_num())  # a running mean is never whole
         least = (least - slack - _rounding(least)).where(trusted, own.clamp(max=0).minimum(least))
         most = (most + slack + _rounding(most)).where(trusted, inf)
         return Interval(least.fmin(own).where(moves, own), most.fmax(own).where(moves, own))
