@@ -106,8 +106,9 @@ def _answer(scores: Scores) -> Iterator[str]:
 
 def _at_target(scores: Scores, system: str) -> Iterator[str]:
     proven = scores.of(system, PROVEN, WORST, budget=scores.main_budget)
-    yield f" {system} has {scores.of(system, FALSE_ALARMS, CLEAN)}% false alarms on the test rows"
-    yield f", and {proven} of its score is proven." if proven else ", and no proof."
+    yield f" For {system}, the false-alarm rate on test rows is "
+    yield f"{scores.of(system, FALSE_ALARMS, CLEAN)}, and "
+    yield f"the proven detection rate {proven}." if proven else "there is no proof."
     if doubt := evasion.unresolved(scores):
         yield f" {doubt}"
 

@@ -222,5 +222,4 @@ def _changes(scores: Scores, systems: list[str]) -> Iterator[Block]:
             "The % of a system's evasions that changed each feature, once needless "
             "changes were taken back. A white line has no evasion.",
             size=(1.5 + 0.27 * len(features), 1.4 + 0.22 * len(systems)),
-            across=3,
         )
