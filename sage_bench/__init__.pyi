@@ -111,6 +111,7 @@ from .threats.raw import RawRegion as RawRegion
 from .threats.regions import Box as Box
 from .threats.regions import Region as Region
 from .threats.sender.declaration import Budget as Budget
+from .threats.sender.declaration import Levels as Levels
 from .threats.sender.declaration import Meter as Meter
 from .threats.sender.declaration import Reach as Reach
 from .threats.sender.declaration import Sender as Sender

@@ -16,6 +16,8 @@ from sage_bench.evaluation.attack import propose
 from sage_bench.evaluation.audit import Audit
 from sage_bench.evaluation.search import Problem, Search
 from sage_bench.evaluation.system import System
+from sage_bench.models.detectors import scores
+from sage_bench.models.operating_point import decided
 from sage_bench.threats.threat import Threat
 
 Stages = Callable[[Search], Iterable[tuple[str, Attack]]]
@@ -61,7 +63,7 @@ def run_search(
     seed, x = int(torch.randint(2**31, ())), problem.x
     attacked = [sets[0] for sets in problem.replays] or [problem.region(-1).sample()]
     others = x[:0] if others is None else others
-    audit = Audit(detector, torch.cat([*attacked[::-1], others]))
+    audit = Audit(_as_judged(detector, problem), torch.cat([*attacked[::-1], others]))
     probes = torch.cat([audit.probes, x[:256]])
     system = System(detector, probes, draws, problem.benign, problem.threshold)
     audit.check_batches(torch.cat([attacked[-1], others]), torch.cat([x, others]))
@@ -77,6 +79,22 @@ def run_search(
     if search.proven is not None and (search.proven & (search.error > 0)).any():
         raise MethodError("The detector's answers are not those of the layers that it shows.")
     return search
+
+
+def _as_judged(detector: nn.Module, problem: Problem) -> nn.Module:
+    """A detector could keep its own answer constant, and cheat below it."""
+    if problem.threshold is None or problem.benign is None:
+        return detector
+    return _Decided(detector, problem.benign, problem.threshold)
+
+
+class _Decided(nn.Module):
+    def __init__(self, detector: nn.Module, benign: int, threshold: float):
+        super().__init__()
+        self.detector, self.benign, self.threshold = detector, benign, threshold
+
+    def forward(self, x: Tensor) -> Tensor:
+        return decided(scores(self.detector, x), self.benign, self.threshold)
 
 
 def _replay(search: Search) -> None:

@@ -127,7 +127,9 @@ class Guard:
         if (threshold := self.manifest.threshold) is None:
             return log_p.argmax(1)
         ranked = log_p.copy()
-        ranked[:, self._benign] = np.where(self._attack_score(log_p) > threshold, -np.inf, np.inf)
+        ranked[:, self._benign] = np.where(
+            self._attack_score(log_p).clip(-1e30, 1e30) > threshold, -np.inf, np.inf
+        )
         return ranked.argmax(1)
 
     def _doubt_gaps(self, batch: Batch, classes: np.ndarray) -> None:
@@ -179,7 +181,11 @@ class Guard:
             odds = top - scores[benign] + math.log(sum([math.exp(s - top) for s in attacks]))
             if (threshold := self.manifest.threshold) is not None:
                 answer = attacks.index(top)
-                answer = answer + (answer >= benign) if odds > threshold else benign
+                answer = (
+                    answer + (answer >= benign)
+                    if min(max(odds, -1e30), 1e30) > threshold
+                    else benign
+                )
         verdict = {
             "prediction": self.classes[answer],
             "score": math.exp(scores[answer] - best) / total,

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from sage_bench.errors import MethodError
 
 BATCH = 16_384
+LARGEST_SCORE = 1e30
+"""An infinite score counts as this, so that float32 holds every difference and threshold."""
 
 
 @contextmanager
@@ -45,8 +47,7 @@ def predict(detector: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 def attack_score(scores: Tensor, benign: int) -> Tensor:
     """The log-odds of the attack classes against the benign one, finite and in float64."""
-    most = torch.finfo(torch.float32).max
-    scores = scores.double().clamp(-most, most)
+    scores = scores.double().clamp(-LARGEST_SCORE, LARGEST_SCORE)
     attacks = torch.cat([scores[..., :benign], scores[..., benign + 1 :]], -1)
     return (attacks - scores[..., benign, None]).logsumexp(-1)
 

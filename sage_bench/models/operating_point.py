@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sage_bench.models.detectors import attack_score
+from sage_bench.models.detectors import LARGEST_SCORE, attack_score
 
 if TYPE_CHECKING:
     from sage_bench.models.graph import Graph
@@ -20,9 +20,12 @@ that rounding in another batch or runtime cannot turn a block of ties into alarm
 
 
 def threshold_for(benign_scores: Tensor, false_alarms: float) -> float:
-    """The least threshold that at most this share of the attack scores of benign rows exceed."""
+    """The least threshold that a new benign row exceeds with at most this chance.
+
+    That holds wherever there are 1 / `false_alarms` scores or more.
+    """
     ranked = benign_scores.flatten().double().sort(descending=True).values
-    spared = ranked[math.floor(false_alarms * len(ranked) + 1e-9)].item()
+    spared = ranked[max(math.floor(false_alarms * (len(ranked) + 1) + 1e-9) - 1, 0)].item()
     return spared + CLEARANCE * (abs(spared) + min(ranked.abs().median().item(), 100))
 
 
@@ -31,11 +34,13 @@ def decided(scores: Tensor, benign: int, threshold: float) -> Tensor:
 
     The benign class has 0, and the likeliest attack the excess.
     """
-    excess = (attack_score(scores, benign) - threshold).clamp(-1e30, 1e30).to(scores.dtype)
+    scores = scores if scores.dtype == torch.float64 else scores.float()
+    excess = (attack_score(scores, benign) - threshold).to(scores.dtype)
     excess = excess.where(excess != 0, -torch.finfo(scores.dtype).tiny)
+    scores = scores.clamp(-LARGEST_SCORE, LARGEST_SCORE)
     is_benign = torch.arange(scores.shape[-1], device=scores.device) == benign
     best = scores.masked_fill(is_benign, -torch.inf).amax(-1, keepdim=True)
-    return ((scores - best).nan_to_num() + excess[..., None]).masked_fill(is_benign, 0)
+    return (scores - best + excess[..., None]).masked_fill(is_benign, 0)
 
 
 class Shifted(nn.Module):
@@ -47,10 +52,10 @@ class Shifted(nn.Module):
         self.shift = np.float32(threshold) * np.eye(classes, dtype=np.float32)[benign]
 
     def forward(self, x: Tensor) -> Tensor:
-        scores = self.detector(x).nan_to_num(torch.nan, 1e30, -1e30)
+        scores = self.detector(x).clamp(-LARGEST_SCORE, LARGEST_SCORE)
         return scores - scores[:, [self.benign]] + torch.from_numpy(self.shift).to(scores.device)
 
     def to_onnx(self, graph: Graph, x: str) -> str:
-        scores = graph.op("Clip", graph.call(self.detector, x), -1e30, 1e30)
+        scores = graph.op("Clip", graph.call(self.detector, x), -LARGEST_SCORE, LARGEST_SCORE)
         benign = graph.op("Gather", scores, [self.benign], axis=1)
         return graph.op("Add", graph.op("Sub", scores, benign), self.shift)

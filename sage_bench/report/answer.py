@@ -16,6 +16,7 @@ from sage_bench.report.scores import (
     RATES,
     REFERENCES,
     Scores,
+    field,
     metric_name,
 )
 from sage_bench.report.stats import ROUNDING, Estimate, ordered, p_value, winner
@@ -29,6 +30,8 @@ DECIDING = {
     "published": REPLAYED,
 }
 """The first of these tracks that ran on a dataset decides, by this score."""
+WIDE_GAP = 5
+"""In points, between an attacked and a proven rate."""
 NO_VERDICT = {
     "synthetic": "Synthetic data gives no verdict on real traffic.",
     "sample": "A sample gives no verdict on the whole dataset.",
@@ -76,7 +79,8 @@ def _answer(scores: Scores) -> Iterator[str]:
     (first, top), *others = ranked.items()
     level = [name for name, score in ranked.items() if (top - score).mean < ROUNDING]
     helped = caveats.helped(scores, [first], metric)
-    won = not scores.standing and not helped and winner(ranked)
+    doubt = _unproven(scores, first) if metric == AT_TARGET else ""
+    won = not scores.standing and not helped and not doubt and winner(ranked)
     yield f"On {_data(scores)}, "
     yield Bold(first) if won else listed(level)
     verb = "wins with" if won else "scores highest, with" if others else "alone is ranked, with"
@@ -89,6 +93,7 @@ def _answer(scores: Scores) -> Iterator[str]:
     yield "."
     if metric == AT_TARGET:
         yield from _at_target(scores, first)
+        yield doubt
     if scores.standing:
         yield f" {NO_VERDICT[scores.standing]}"
     elif others and len(scores.seeds) == 1:
@@ -111,6 +116,20 @@ def _at_target(scores: Scores, system: str) -> Iterator[str]:
     yield f"the proven detection rate {proven}." if proven else "there is no proof."
     if doubt := evasion.unresolved(scores):
         yield f" {doubt}"
+
+
+def _unproven(scores: Scores, system: str) -> str:
+    """Sentences, if the score may rest on features that edits can move and attacks do not."""
+    stated = field(scores.dataset, "constraints") or {}
+    found = {s: scores.of(s, PROVEN, WORST, budget=scores.main_budget) for s in scores.listed}
+    attacked, proven = scores.of(system, AT_TARGET), found[system]
+    gap = attacked.mean - (proven.mean if proven else 0) if attacked else 0
+    if gap <= WIDE_GAP or not (stated.get("untried") or stated.get("unexplained")):
+        return ""
+    said = " A real sender may do better than the search, which leaves some features alone."
+    for best, rate in list(ordered(found).items())[:1]:
+        said += f" {best} has the highest proven rate, {rate}." * (best != system and rate.mean > 0)
+    return said
 
 
 def _lead(top: Estimate, score: Estimate, name: str) -> str:

@@ -69,7 +69,7 @@ def levels(scores: Scores, systems: list[str], label: str) -> Table:
     note = "The % of malicious rows still detected when their sender makes valid changes. "
     if main:
         note += f"Each system's threshold is set for {target(scores)} false alarms on benign "
-        note += f"selection rows; those reached are on the test rows. Ordered by {main}. "
+        note += "selection rows; those reached are on the test rows. "
     else:
         note += "Read it beside false alarms: a system that flags all cannot be evaded. "
     others = [budget for budget in scores.budgets if budget != main]

@@ -92,6 +92,11 @@ def _sender(scores: Scores, stated: dict[str, Any]) -> Iterator[Block]:
     said = f"The table of the meter {stated['meter']} {CHECKED[stated['checked']]}. "
     said += f"Edits move {len(stated['moved'])} features"
     said += f", and leave {listed(fixed, 30)} fixed." if fixed else "."
+    if untried := stated.get("untried"):
+        said += (
+            f" Edits can move {listed(untried, 30)}, but not to values that a row determines. "
+            "Proofs cover that; attacks leave them alone, which flatters a system that reads them."
+        )
     if unexplained:
         said += (
             f" Unexplained: {listed(unexplained, 30)}. Attacks leave these alone, which flatters "

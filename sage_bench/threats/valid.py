@@ -46,6 +46,8 @@ def describe(data: Labelled) -> dict[str, Any]:
         said["fixed"] = {name: why for name, why in rules.fixed.items() if name in marks}
         for mark in ("moved", "unexplained"):
             said[mark] = [name for name in marks if marks[name] == mark]
+        tried = {*rules.moved, *rules.spaced, *rules.becomes}
+        said["untried"] = [name for name in marks if name in rules.reach and name not in tried]
         return {"constraints": said, "relations": rules.stated.checks}
     if not isinstance(stated, Constraints) or rules is None:
         return {}

@@ -15,8 +15,8 @@ def test_ties_never_push_a_system_over_its_target(target, values):
     threshold = sb.threshold_for(scores, target)
     for rounding in (0, 1e-6):
         assert (scores + rounding * scores.abs() > threshold).double().mean() <= target
-    lower = scores[scores <= threshold].max()
-    assert (scores >= lower).double().mean() > target
+    lower = threshold - 2e-4 * (abs(threshold) + 100)  # past the clearance, and so one score more
+    assert ((scores >= lower).sum() + 1) / (len(scores) + 1) > target
 
 
 def test_the_answer_follows_the_odds_of_all_attacks_together():
@@ -115,3 +115,63 @@ def test_a_shifted_or_scaled_detector_scores_the_same(run):
     for name in ("detection_rate", "false_alarm_rate"):
         assert getattr(first.records[0], name) == getattr(second.records[0], name)
     assert second.records[0].threshold == pytest.approx(first.records[0].threshold + 9, abs=0.01)
+
+
+def test_the_threshold_keeps_its_promise_on_new_rows():
+    rates = [1 - sb.threshold_for(torch.rand(250), 0.01) for _ in range(2000)]
+    assert 0.006 < np.mean(rates) <= 0.01
+
+
+class Disguised(nn.Module):
+    def __init__(self, net, how):
+        super().__init__()
+        self.net, self.how = net, how
+
+    def forward(self, x):
+        odds = self.how(sb.attack_score(self.net(x), 0).float())
+        return torch.stack([torch.zeros_like(odds), odds], 1)
+
+
+@pytest.fixture(scope="module")
+def scored(tmp_path_factory):
+    cache, model = tmp_path_factory.mktemp("cache"), {"epochs": 8, "learning_rate": 0.01}
+    data = sb.load_dataset("synthetic", rows=4000, model=model, cache_dir=cache)
+    net = sb.train("none", data)
+
+    def rates(how):
+        found = sb.evaluate(Disguised(net, how), data, "evasion", max_rows=160, queries=128)
+        return [record.detection_rate for record in found.records]
+
+    return rates
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        lambda odds: torch.where(odds > 3, torch.inf, -torch.inf),
+        lambda odds: (odds + 0.5 * torch.randn_like(odds) > 3).float(),
+    ],
+    ids=["infinite", "random labels"],
+)
+def test_hiding_its_scores_earns_a_detector_nothing(scored, how):
+    clean, *_, large, unlimited = scored(how)
+    assert clean > 0.3
+    assert max(large, unlimited) < 0.04
+
+
+def test_a_cheat_below_a_constant_answer_is_refused(scored):
+    with pytest.raises(sb.MethodError, match="other rows in its batch"):
+        scored(lambda odds: 100 + odds - odds.mean())
+
+
+@pytest.mark.parametrize(
+    ("levels", "message"),
+    [
+        ({"big": {"bytes": 900}, "tiny": {"bytes": 9}}, "'tiny' allows less `bytes` than 'big'"),
+        ({"some": {"packets": 20}}, "`packets` need `bytes`"),
+        ({"some": {"packets": 20, "bytes": 900}}, "some `seconds`"),
+    ],
+)
+def test_a_level_that_would_not_mean_what_it_says_is_refused(levels, message):
+    with pytest.raises(sb.InputError, match=message):
+        sb.load_dataset("synthetic", constraints={"levels": levels})

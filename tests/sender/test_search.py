@@ -117,7 +117,9 @@ def test_an_edit_is_said_in_words(flows):
     point = region.start.clone()
     for name, amount in {"packets": 2, "payload": 24, "gap": 0.04, "wait": 2}.items():
         point[region.names.index((name, "sent", 0))] = amount
-    assert account.words(region, point) == ["2 packets of 52 bytes, 40 ms apart; a wait of 2 s"]
+    assert account.words(region, point) == [
+        "2 packets of 52 bytes after the flow, 40 ms apart; a wait of 2 s"
+    ]
     assert region.spent(point)[:, 0].tolist() == pytest.approx([2, 104, 2.08])
 
 

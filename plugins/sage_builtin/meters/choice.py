@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, model_validator
 
 import sage_bench as sb
 from sage_builtin.meters import (
@@ -52,7 +52,7 @@ class Chosen(sb.Settings):
     `sent_bytes`, `reply_packets`, `reply_bytes`, `seconds` (or `milliseconds`) and `protocol`."""
     ends: Literal["source", "both"] | None = None
     """Which ends of a flow the attacker holds. By default the source, or as the dataset says."""
-    levels: dict[str, sb.Budget] | None = Field(default=None, min_length=1, max_length=20)
+    levels: sb.Levels | None = None
     """Named budgets, from the least, in place of headers, small, large and unlimited."""
 
     @model_validator(mode="after")

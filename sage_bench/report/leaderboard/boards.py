@@ -90,7 +90,11 @@ class Board:
                     records += [record.model_copy(update=new) for record in own]
                     detail = run.tracks[track].details.get((entrant.system.name, seed))
                     details += [detail.model_copy(update=new)] if detail else []
-        merged = self.run.results.model_copy(update={"records": records, "details": details})
+        scored = (run for e in named.values() for (own, _), run in e.runs.items() if own == track)
+        changes = {"records": records, "details": details}
+        merged = self.run.results.model_copy(
+            update=changes | {"suite": next(scored, self.run).results.suite}
+        )
         return Scores(merged, self.run.dataset, track, self.seeds)
 
     def _ranked(self, named: dict[str, Entrant]) -> list[Row]:

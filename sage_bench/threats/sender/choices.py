@@ -38,19 +38,18 @@ class Choice(NamedTuple):
 
 
 def allowance(sender: CompiledSender, real: Values, level: int) -> Allowance:
-    """A level's budget for each row. It includes the levels before it."""
+    """A level's budget for each row."""
     packets, size = (
         torch.stack([real[end, "size", what] for end in sender.ends]).nansum(0)
         for what in ("count", "total")
     )
     own = [0 * size, size - sender.meter.link * packets, real[SECONDS].nan_to_num()]
-    most = size.new_zeros(4, len(size))
-    for budget in list(sender.stated.levels.values())[: level % len(sender.levels) + 1]:
-        for i, limit in enumerate((budget.packets, budget.bytes, budget.seconds)):
-            most[i] = (
-                most[i].maximum(budget.share * own[i]).clamp(min=inf if limit == "any" else limit)
-            )
-        most[3] = most[3].clamp(min=budget.spacing)
+    budget = list(sender.stated.levels.values())[level]
+    keys = ("packets", "bytes", "seconds")
+    most = [
+        (budget.share * o).clamp(min=budget.amount(key)) for key, o in zip(keys, own, strict=True)
+    ]
+    most.append(torch.full_like(size, budget.spacing))
     headers = torch.where(real[IS_TCP] == 1, real[HEADER], 28)
     return Allowance(most[0].minimum((most[1] / headers).floor()), most[1].floor(), *most[2:])
 

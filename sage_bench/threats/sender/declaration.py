@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+import math
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    model_validator,
+)
 
 from sage_bench.settings import Settings
 
@@ -29,6 +38,29 @@ class Budget(Settings):
     """Or, if that is more, this share of the flow's own bytes and of its duration."""
     spacing: bool = True
     """The sender may space out its connections."""
+
+    @model_validator(mode="after")
+    def _has_room(self) -> Self:
+        if self.packets and not self.share and (self.amount("bytes") < 40 or not self.seconds):
+            raise ValueError("`packets` need `bytes`, 40 for each header, and some `seconds`.")
+        return self
+
+    def amount(self, key: str) -> float:
+        return math.inf if (given := getattr(self, key)) == "any" else float(given)
+
+
+def _nested(levels: dict[str, Budget]) -> dict[str, Budget]:
+    for (first, least), (second, most) in pairwise(levels.items()):
+        unlimited = most.amount("bytes") == most.amount("seconds") == math.inf
+        for key in Budget.model_fields:
+            if most.amount(key) < least.amount(key) and not (key == "share" and unlimited):
+                raise ValueError(
+                    f"{second!r} allows less `{key}` than {first!r}. List levels from the least."
+                )
+    return levels
+
+
+Levels = Annotated[dict[str, Budget], Field(min_length=1, max_length=20), AfterValidator(_nested)]
 
 
 LEVELS = {
@@ -116,7 +148,7 @@ class Sender(Settings):
     meter: Meter
     ends: Literal["source", "both"] = "source"
     """Which ends of a flow it holds. Malware and tunnels hold both, which share the budget."""
-    levels: dict[str, Budget] = Field(default=LEVELS, min_length=1, max_length=20)
+    levels: Levels = LEVELS
     """Named budgets, from the least. Each includes those before it."""
     checks: list[dict[str, Any]] | None = None
     """Set by `fit_sender`: the share of the real rows that meets each formula."""

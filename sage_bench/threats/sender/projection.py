@@ -46,6 +46,8 @@ def project(
         if edit.name in FIELDS:
             works = amount.round().clamp(min=FIELDS[edit.name].least)
             amount.copy_(works.where(amount != start[edit], amount))
+        elif edit.name == "spacing":
+            amount.round_(decimals=2)
         elif edit.name not in FRACTIONAL:
             amount.round_()
     shrink(("packets",), total(edits, ("packets",)), budget.packets)

@@ -89,7 +89,8 @@ def complete(
         return known[side, "size", "count"]
 
     known[HEADER] = torch.where(known[IS_TCP] == 0, UDP_HEADER, TCP_HEADER).double()
-    fill(("reply", "size", "count"), (packets("flow") - packets("sent")).nan_to_num())
+    fill(("reply", "size", "count"), packets("flow") - packets("sent"))
+    fill(("reply", "size", "count"), 0.0, ("reply", "size", "count") not in read)
     fill(("flow", "size", "count"), packets("sent") + packets("reply"))
     for end in ENDS:
         fill((end, "header", REWRITTEN), 0.0)

@@ -67,7 +67,7 @@ def table(
 
 
 def words(region: sb.Edits, point: Tensor) -> list[str]:
-    """Such as "2 packets of 52 bytes, 40 ms apart; TTL 64"."""
+    """Such as "2 packets of 52 bytes after the flow, 40 ms apart; TTL 64"."""
     said = []
     for numbers, starts, header in zip(
         point.T.tolist(), region.start.T.tolist(), region.header.tolist(), strict=True
@@ -79,11 +79,8 @@ def words(region: sb.Edits, point: Tensor) -> list[str]:
             match edit.name:
                 case "packets":
                     size, gap = (edits[edit._replace(name=name)] for name in ("payload", "gap"))
-                    apart = "apart" if amount > 1 else "later"
-                    part = f"{_counted(amount, 'packet')} of {size + header:,.0f} bytes, "
-                    part += f"{duration(gap)} {apart}" + _before(
-                        edits.get(edit._replace(name="place"))
-                    )
+                    part = f"{_counted(amount, 'packet')} of {size + header:,.0f} bytes "
+                    part += _place(region, edit, edits) + f", {duration(gap)} apart"
                 case "padding":
                     part = f"{_counted(amount, 'byte')} of padding"
                 case "largest":
@@ -105,6 +102,14 @@ def words(region: sb.Edits, point: Tensor) -> list[str]:
 def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{seconds * scale:,.6f}".rstrip("0").rstrip(".") + f" {unit}"
+
+
+def _place(region: sb.Edits, burst: Any, edits: dict[Any, float]) -> str:
+    if (place := edits.get(burst._replace(name="place"))) is not None:
+        return _before(place).strip()
+    if burst.side == "reply":
+        return "before its first packet"
+    return "before the flow" if region.sender.meter.adds == "first" else "after the flow"
 
 
 def _before(place: float | None) -> str:

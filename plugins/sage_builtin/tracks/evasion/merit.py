@@ -8,6 +8,7 @@ from torch import Tensor, nn
 import sage_bench as sb
 
 DRAWS = 4
+CONFIRMATIONS = 6
 
 
 class Merit:
@@ -31,6 +32,20 @@ class Merit:
             self.members = [Merit(member, probes) for member in members]
             if system.routes_at_random:
                 self.shares = sb.scores(routed.weights, probes.repeat(2, 1)).mean(0)
+
+    @property
+    def noisy(self) -> bool:
+        """Whether one point's merit differs from time to time."""
+        if self.shares is not None:
+            return any(member.noisy for member in self.members)
+        return self.system.random
+
+    def confirmed(self, region: sb.RawRegion, point: Tensor, merit: Tensor) -> Tensor:
+        """The merits of points that were chosen for theirs, and so were probably lucky."""
+        if not self.noisy:
+            return merit
+        again = self.at(region, point[:, None].expand(-1, CONFIRMATIONS, -1)).mean(0)
+        return again.where(merit.isfinite(), merit)
 
     def of(self, x: Tensor) -> Tensor:
         """Differentiable, where the detector is."""
@@ -68,7 +83,7 @@ class Merit:
         """The benign class's score less the best other's."""
         detector = self.system.detector
         given = detector(x.clone()) if x.requires_grad else sb.scores(detector, x)
-        given = given.float().nan_to_num(posinf=1e15, neginf=-1e15)
+        given = given.float().nan_to_num()
         scores = list(self.system.decide(given).unbind(1))
         benign = scores.pop(self.system.benign or 0)
         return (benign - torch.stack(scores).amax(0)).clamp(-1e15, 1e15)

@@ -65,6 +65,8 @@ def prepare(data: sb.Labelled, split: sb.Split, rows: sb.Sample, required: bool)
         lack = "no `constraints` say which flow meter wrote it, or what a sender controls."
     elif not _regions(data, split, rows[:1]):
         lack = "none of the columns that a sender controls is a feature."
+    elif benign not in split.selection.y:
+        lack = "it has too few distinct benign rows to set a threshold on."
     elif not (malicious := rows.y != benign)[: rows.held_out].any():
         lack = "none of its test rows is malicious."
     else:

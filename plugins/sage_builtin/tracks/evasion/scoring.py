@@ -106,7 +106,7 @@ class Judge:
         self.system = sb.System(detector, self.rows.x[:: 1 + len(self.rows) // 512], DRAWS)
         self.clean = self._ask(self.rows.x)
         self.harmless = (test.y == self.benign).cpu().numpy()
-        self.background = self._ask(test.x[test.y == self.benign])
+        self.background = self._ask(test.x)[:, test.y == self.benign]
 
     def _ask(self, x: Tensor) -> Tensor:
         return self.system.ask(x, self.system.draws)
@@ -126,7 +126,7 @@ class Judge:
                 self.clean.clone(),
             )
             x[flows.malicious] = torch.from_numpy(region.space.encode(changed)).to(x)
-            scores[:, flows.malicious] = self._ask(x[flows.malicious])
+            scores[:, flows.malicious] = self._ask(x)[:, flows.malicious]
             yield Outcome(region, point, changed, x, scores)
 
     def answers(self, scores: Tensor, threshold: float | None) -> np.ndarray:

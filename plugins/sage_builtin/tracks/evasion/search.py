@@ -73,7 +73,8 @@ class ValidSearch(sb.SearchAttack):
                 if search.flat < 1 and not isinstance(progress.region, sb.Edits):
                     progress.climb(1 + self.queries // 128)
                 progress.evolve(self.queries, self._donors)
-                progress.trim(tried[progress.merit[tried] > 0])
+                if not guide.noisy:
+                    progress.trim(tried[progress.merit[tried] > 0])
                 self._nearest[level][:, batch] = progress.point
                 hopeful = (progress.merit > 0) | search.system.random
                 for i, stage in enumerate(STAGES[1:], 1):
@@ -96,7 +97,7 @@ class Progress:
 
     @classmethod
     def of(cls, guide: Merit, region: sb.RawRegion) -> Progress:
-        merit = guide.at(region, region.start[:, None])[0]
+        merit = guide.confirmed(region, region.start, guide.at(region, region.start[:, None])[0])
         if not guide.system.random:
             merit[merit > 0] += 1  # it passes as it is, however narrowly
         return cls(
@@ -110,6 +111,9 @@ class Progress:
         return ((self.merit < 1) & free).nonzero()[:, 0]
 
     def keep(self, rows: Tensor, point: Tensor, merit: Tensor, stage: str) -> None:
+        if self.guide.noisy and (hopeful := merit > self.merit[rows]).any():
+            rows, point, merit = rows[hopeful], point[:, hopeful], merit[hopeful]
+            merit = self.guide.confirmed(self.region.rows(rows), point, merit)
         better = merit > self.merit[rows]
         rows = rows[better]
         self.point[:, rows], self.merit[rows] = point[:, better], merit[better]

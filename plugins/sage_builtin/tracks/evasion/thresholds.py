@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,8 +33,10 @@ def selection_rows(split: sb.Split, withheld: bool | None, device: str) -> sb.Sa
     """All of them, those that are withheld from selectors, or some of the others."""
     rows = split.selection
     if withheld is not None:
-        groups = np.unique(split.traffic.duplicates[rows.source.numpy()], return_inverse=True)[1]
-        kept = np.random.permutation(groups.max() + 1)[groups] < WITHHELD * (groups.max() + 1)
+        groups, kept = split.traffic.duplicates[rows.source.numpy()], np.zeros(len(rows), bool)
+        for label in rows.y.unique().tolist():
+            own = np.random.permutation(np.unique(groups[rows.y.numpy() == label]))
+            kept |= np.isin(groups, own[: math.ceil(WITHHELD * len(own))])
         chosen = np.random.permutation(np.flatnonzero(kept == withheld))
         rows = rows[torch.from_numpy(np.sort(chosen[: None if withheld else MOST_LEARNT]))]
     return sb.Sample.of(split, rows.to(device), blocks=False)
@@ -41,13 +44,11 @@ def selection_rows(split: sb.Split, withheld: bool | None, device: str) -> sb.Sa
 
 @torch.no_grad()
 def calibrate(detector: nn.Module, rows: sb.Sample, false_alarms: float) -> OperatingPoint | None:
-    """None for a dataset with no benign class."""
-    if rows.benign is None:
+    """None without benign rows. They are asked among the others, so that no batch tells a class."""
+    if rows.benign is None or not (benign := rows.y == rows.benign).any():
         return None
-    if not (benign := rows.y == rows.benign).any():
-        raise sb.InputError("no benign selection row is there to set a threshold on.")
     system = sb.System(detector, rows.x[:: 1 + len(rows) // 512], DRAWS)
-    scores = sb.attack_score(system.ask(rows.x[benign], system.draws), rows.benign)
+    scores = sb.attack_score(system.ask(rows.x, system.draws)[:, benign], rows.benign)
     rates = [false_alarms * times for times in MULTIPLES if false_alarms * times < 1]
     curve = [sb.threshold_for(scores, rate) for rate in rates]
     distinct = len(np.unique(rows.duplicates[benign.cpu().numpy()]))
