@@ -166,7 +166,7 @@ class Progress:
                 point = other.where(torch.rand(len(rows)) < 0.5, mutator.anywhere()).where(
                     fresh, point
                 )
-            brood = BROOD * min(max(len(self.merit) // (3 * len(rows)), 1), 8)
+            brood = BROOD * min(max(max(len(self.merit) // 3, MANY) // len(rows), 1), 8)
             tried = region.project(mutator.brood(point, brood))
             merit, best = self.guide.at(region, tried, point).max(0)
             found = tried[:, best, torch.arange(len(rows))]

@@ -22,7 +22,7 @@ class Evasion(sb.SearchTrack):
     max_rows: PositiveInt | None = 10_000
     """Attack a stratified sample of the test rows. False alarms are measured on all."""
     queries: int = Field(default=512, gt=0, le=100_000)
-    """The effort for each row and level: up to this many tries."""
+    """The effort for each row and level: about this many tries."""
     save_rows: bool = False
     """Write the rows that pass to `evading-rows.csv`."""
 
