@@ -50,6 +50,9 @@ def sage_defenses() -> Mapping[str, type[Defense]]:
     `fit(task)` sees training and validation rows only, and gives a detector: a torch module from
     encoded float32 rows `(n, d)` to class scores `(n, classes)`, the largest being its answer. A
     row's answer must not depend on the other rows of its batch.
+
+    `task.threat(0.1)` is an epsilon to train against, and `task.threat("large")` a level of the
+    dataset's sender, at which only malicious rows move.
     """
     raise NotImplementedError
 

@@ -129,6 +129,6 @@ def test_a_wrong_level_is_refused_before_any_training(constraints, message, tmp_
     data = sb.load_dataset("synthetic", rows=300, constraints=constraints, cache_dir=tmp_path)
     with pytest.raises(sb.InputError, match=message):
         sb.train(Declares, data)
-    suite = {**data.suite, "defenses": [Declares], "attacks": ["fgsm"]}
+    suite = {**data.suite, "defenses": [Declares], "tracks": {"evasion": {}}}
     with pytest.raises(sb.InputError, match=message):
         sb.run(suite, out=tmp_path / "run", cache_dir=tmp_path)
