@@ -132,3 +132,12 @@ def test_a_wrong_level_is_refused_before_any_training(constraints, message, tmp_
     suite = {**data.suite, "defenses": [Declares], "tracks": {"evasion": {}}}
     with pytest.raises(sb.InputError, match=message):
         sb.run(suite, out=tmp_path / "run", cache_dir=tmp_path)
+
+
+def test_whole_ticks_never_pass_a_limit_that_is_just_under_one():
+    data = constrained(label(Synthetic(rows=200).load(None)))
+    parts = split(data)
+    region = sb.regions(data, parts.space, parts.train.source.numpy(), parts.train.x)[2]
+    waits = torch.tensor([edit.name == "wait" for edit in region.names])[:, None]
+    region = replace(region, high=region.high.where(~waits, 0.7977379999999998))
+    assert (region.project(region.high.where(waits, region.start)) <= region.high).all()

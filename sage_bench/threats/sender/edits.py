@@ -217,7 +217,7 @@ class Edits(RawRegion):
         point = point.nan_to_num().clamp(self._like(self.low, point), self._like(self.high, point))
         edits, start = self._named(point), self._named(self.start)
         projection.project(edits, start, Allowance(*self.budget[1]), self.sender, self.real)
-        return point
+        return point.minimum(self._like(self.high, point))  # whole ticks can round past a limit
 
     def traits(self, point: Tensor) -> Tensor:
         edited = self.sender.edited(self.real, self._named(point))
