@@ -15,6 +15,9 @@ Epsilons = NonNegativeFloat | Annotated[list[NonNegativeFloat], Field(min_length
 Levels = str | Annotated[list[str], Field(min_length=1, max_length=20)]
 Tries = Annotated[int, Field(gt=0, le=256, multiple_of=4)]
 
+SENDER_EPOCHS = 20
+"""Against a sender the loss keeps creeping down, so early stopping alone comes late."""
+
 
 class Trained(sb.Defense):
     """A defense that trains a net of its own, by default as the suite's `[model]` says."""
@@ -131,8 +134,13 @@ class Adversarial(Threatened):
     """The steps of the inner attack."""
     step_size: PositiveFloat | None = None
     """The length of a step; by default 2.5 eps / steps."""
-    tries: Tries = 8
+    tries: Tries = 4
     """With `threat`: the new edits that each malicious row tries in an epoch; a multiple of 4."""
+
+    def train(self, task: sb.Task, model: Net, loss: sb.Loss, **options: Any) -> Net:
+        if self.threat and self.epochs is None:
+            options.setdefault("epochs", min(task.model.epochs, SENDER_EPOCHS))
+        return super().train(task, model, loss, **options)
 
     def inner_attack(self, task: sb.Task) -> InnerAttack:
         if self.eps is None:

@@ -22,7 +22,7 @@ class FreeAt(Threatened):
     """The passes over each batch. The suite's epochs are divided by this; its own are not."""
     step_size: PositiveFloat | None = None
     """How far one pass moves the perturbation; by default eps."""
-    tries: Tries = 8
+    tries: Tries = 4
     """With `threat`: the new edits that each malicious row tries in an epoch; a multiple of 4."""
 
     def fit(self, task: sb.Task) -> nn.Module:
