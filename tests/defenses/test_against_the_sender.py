@@ -36,7 +36,7 @@ def test_it_takes_one_threat_and_learns_even_from_unlimited_edits(name, data):
     assert (attack[:, None] > benign).float().mean() > 0.65
 
 
-@pytest.mark.parametrize("settings", [{"threat": "large", "steps": 3}, {"tries": 4}])
+@pytest.mark.parametrize("settings", [{"threat": "large", "steps": 3}, {"tries": 8}])
 def test_a_setting_of_the_other_threat_is_refused(settings):
     with pytest.raises(sb.InputError, match="applies only with"):
         sage_defenses()["pgd-at"].parse(settings, "pgd-at")
