@@ -5,6 +5,7 @@ XGBoost's own dump, and shares no code with the harness's proofs, so it can judg
 """
 
 import json
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -15,15 +16,18 @@ from xgboost import Booster, DMatrix
 
 
 class Milp:
-    def __init__(self, model: Booster):
-        self.model = model
+    def __init__(self, model: Booster, columns: Sequence[int] | None = None):
+        """`columns` gives the column that each of the model's features reads."""
+        self.model, self.columns = model, list(columns or range(model.num_features()))
         self.trees = [json.loads(tree) for tree in model.get_dump(dump_format="json")]
 
     def margins(self, x: np.ndarray) -> np.ndarray:
-        return self.model.predict(DMatrix(x[None]), output_margin=True, strict_shape=True)[0]
+        return self.model.predict(
+            DMatrix(x[None, self.columns]), output_margin=True, strict_shape=True
+        )[0]
 
-    def least(self, weights: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> float:
-        """Of `weights @ margins`. The variables are one for each leaf, and one for each split."""
+    def least(self, weights: np.ndarray, lo: np.ndarray, hi: np.ndarray, seconds: float) -> float:
+        """Of `weights @ margins`; NaN if time runs out. Each leaf and split has a variable."""
         costs: list[float] = []
         splits: dict[tuple[int, float], int] = {}
         rows: list[tuple[dict[int, float], float, float]] = []
@@ -35,7 +39,7 @@ class Milp:
         def leaves(node: dict[str, Any], weight: float) -> list[int]:
             if "leaf" in node:
                 return [variable(weight * node["leaf"])]
-            column, cut = int(node["split"][1:]), np.float32(node["split_condition"])
+            column, cut = self.columns[int(node["split"][1:])], np.float32(node["split_condition"])
             yes, no = sorted(node["children"], key=lambda child: child["nodeid"] != node["yes"])
             if hi[column] < cut or lo[column] >= cut:
                 return leaves(yes if hi[column] < cut else no, weight)
@@ -62,8 +66,10 @@ class Milp:
             integrality=np.isin(np.arange(len(costs)), [*splits.values()]),
             bounds=Bounds(0, 1),
             constraints=LinearConstraint(coo_array((values, (i, j))), lower, upper),
-            options={"mip_rel_gap": 0},
+            options={"mip_rel_gap": 0, "time_limit": seconds},
         )
+        if result.status:
+            return np.nan
         point = lo.copy()
         for column, cut in order:
             if result.x[splits[column, cut]] < 0.5:

@@ -6,7 +6,7 @@ Needs `pip install dtai-veritas`.
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,11 +25,15 @@ from sage_builtin.datasets.unsw_nb15 import UnswNb15
 
 T = TypeVar("T")
 ROWS = 10_000
-SOLVED = 20
-"""The rows of each line that the MILP also decides, half of them proven."""
+SOLVED = 10
+"""The rows of each line that the MILP is also given, half of them proven, for `SECONDS` each."""
+SECONDS = 2
 STEPS = 2_000
 """Of Veritas's search, for one row."""
-MODELS = [(100, 6), (300, 8)]
+LINES = {
+    "plain": ["epsilon 0.001", "epsilon 0.01", "epsilon 0.03"],
+    "hardened": ["small", "large", "unlimited"],
+}
 
 
 def cpu(work: Callable[..., T], *given: Any) -> tuple[float, T]:
@@ -38,18 +42,34 @@ def cpu(work: Callable[..., T], *given: Any) -> tuple[float, T]:
     return time.process_time() - start, result
 
 
-def boxes(rows: sb.Rows) -> Iterator[tuple[str, sb.Box]]:
+def boxes(rows: sb.Rows) -> dict[str, sb.Box]:
     folder, space = Path(os.environ["SAGE_BENCH_DATA"]) / "unsw-nb15", unsw().space
     data = constrained(label(UnswNb15(target="two-class").load(folder)))
     regions = sb.regions(data, space, rows.source.numpy(), rows.x)
     assert data.constraints is not None
-    for level, region in zip(data.constraints.levels, regions, strict=True):
-        yield level, region.outer_box()
-    for eps in 0.01, 0.1:
-        yield f"epsilon {eps}", sb.Threat.of(space, eps).box(rows.x)
+    found = dict(zip(data.constraints.levels, (r.outer_box() for r in regions), strict=True))
+    return found | {f"epsilon {e}": sb.Threat.of(space, e).box(rows.x) for e in (0.001, 0.01, 0.03)}
 
 
-def negated(model: xgboost.Booster, intercept: float) -> Any:
+def grow(kind: str) -> tuple[xgboost.Booster, list[int]]:
+    """A hundred trees of depth 6, and the column that each of their features reads.
+
+    The sender leaves plain trees nothing to prove. The hardened ones read each column twice, rise
+    in one copy and fall in the other, and learn malicious rows at the edges of their `large` box.
+    """
+    settings = {"objective": "binary:logistic", "max_depth": 6, "nthread": 1}
+    rows = unsw().train[:: 1 + len(unsw().train) // 30_000]
+    x, columns = rows.x, [*range(rows.x.shape[1])]
+    if kind == "hardened":
+        malicious = rows.y != unsw().benign
+        x = x.repeat(1, 2)
+        x[malicious] = torch.cat(boxes(rows[malicious])["large"], 1)
+        settings["monotone_constraints"] = (1,) * len(columns) + (-1,) * len(columns)
+        columns *= 2
+    return xgboost.train(settings, xgboost.DMatrix(x, rows.y), 100), columns
+
+
+def negated(model: xgboost.Booster, columns: list[int], intercept: float) -> Any:
     """Veritas looks for the highest output."""
     ensemble = veritas.AddTree(1, veritas.AddTreeType.REGR)
     ensemble.set_base_score(0, -intercept)
@@ -61,7 +81,8 @@ def negated(model: xgboost.Booster, intercept: float) -> Any:
             if "leaf" in node:
                 tree.set_leaf_value(at, 0, -node["leaf"])
             else:
-                tree.split(at, int(node["split"][1:]), float(np.float32(node["split_condition"])))
+                column = columns[int(node["split"][1:])]
+                tree.split(at, column, float(np.float32(node["split_condition"])))
                 waiting += zip([tree.left(at), tree.right(at)], node["children"], strict=True)
     return ensemble
 
@@ -92,16 +113,16 @@ def main() -> None:
     held = data.test + data.selection
     rows = held[held.y != data.benign]
     rows = rows[torch.randperm(len(rows))[:ROWS]]
-    stated, training = list(boxes(rows)), xgboost.DMatrix(data.train.x.numpy(), data.train.y)
-    for rounds, depth in MODELS:
-        settings = {"objective": "binary:logistic", "max_depth": depth, "nthread": 1}
-        model = xgboost.train(settings, training, rounds)
-        trees, solver = sb.TreeEnsemble.from_xgboost(model), Milp(model)
+    stated = boxes(rows)
+    for kind, names in LINES.items():
+        model, columns = grow(kind)
+        trees, solver = sb.TreeEnsemble.from_xgboost(model, columns), Milp(model, columns)
         benign = trees(data.validation.x[data.validation.y == data.benign])
         threshold = sb.attack_score(benign, data.benign).quantile(0.99).item()
-        ensemble = negated(model, trees.sums[1][0].value.item())
-        sb.certify_detection(trees, stated[0][1].rows(slice(1)), 0, threshold)  # compiles it
-        for name, box in stated:
+        ensemble = negated(model, columns, trees.sums[1][0].value.item())
+        sb.certify_detection(trees, stated["small"].rows(slice(1)), 0, threshold)  # compiles it
+        for name in names:
+            box = stated[name]
             seconds, found = cpu(sb.certify_detection, trees, box, data.benign, threshold)
             assert found is not None
             goal = data.benign, threshold, EFFORT
@@ -109,20 +130,21 @@ def main() -> None:
             ours = found.numpy() * 1 - broken.numpy()
             theirs_seconds, theirs = peer(ensemble, box, threshold)
             solved = np.concatenate([np.flatnonzero(ours == v)[: SOLVED // 2] for v in (1, -1)])
-            least = [solver.least(np.ones(1), *(e.numpy() for e in box.rows(i))) for i in solved]
-            wrong = (np.sign(np.array(least) - threshold) != ours[solved]).sum()
+            edges = ([edge.numpy() for edge in box.rows(row)] for row in solved)
+            least = np.array([solver.least(np.ones(1), lo, hi, SECONDS) for lo, hi in edges])
+            wrong = ((least - threshold) * ours[solved] < 0).sum()
             lines.append(
                 [
-                    f"{rounds} of depth {depth}",
+                    kind,
                     name,
                     *(f"{(v == 1).sum()}, {(v == 0).sum()}" for v in (ours, theirs)),
                     f"{seconds:.2f}",
                     f"{theirs_seconds:.2f}",
                     f"{theirs_seconds / seconds:.0f}x",
-                    f"{(ours * theirs < 0).sum()}, {wrong} of {len(solved)}",
+                    f"{(ours * theirs < 0).sum()}, {wrong} of {np.isfinite(least).sum()}",
                 ]
             )
             print(lines[-1], flush=True)
-    columns = ["Trees", "Box", "Proven, undecided", "Veritas", "CPU s", "Veritas", "Ratio"]
+    heads = ["Trees", "Box", "Proven, undecided", "Veritas", "CPU s", "Veritas", "Ratio"]
     note = f"{len(rows):,} malicious UNSW-NB15 rows, at 1% false alarms."
-    show("Tree proofs", [*columns, "Contradicted by Veritas, the MILP"], lines, note)
+    show("Tree proofs", [*heads, "Contradicted by Veritas, the MILP"], lines, note)

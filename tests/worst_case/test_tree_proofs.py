@@ -111,7 +111,7 @@ def test_the_least_margin_is_the_milps(world):
     model = boosted(x.numpy(), y.numpy(), 12)
     trees, box = sb.TreeEnsemble.from_xgboost(model), sb.Box(x[:8] - 0.5, x[:8] + 0.5)
     for row in range(8):
-        least = Milp(model).least(np.ones(1), box.lo[row].numpy(), box.hi[row].numpy())
+        least = Milp(model).least(np.ones(1), box.lo[row].numpy(), box.hi[row].numpy(), 60)
         assert sb.certify_detection(trees, box.rows([row]), 0, least - 1e-3)
         assert not sb.certify_detection(trees, box.rows([row]), 0, least)
 
