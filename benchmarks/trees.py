@@ -110,7 +110,7 @@ def main() -> None:
     torch.set_num_threads(1)
     data, lines = unsw(), []
     seed()
-    held = data.test + data.selection
+    held = data.test + data.selection + data.validation
     rows = held[held.y != data.benign]
     rows = rows[torch.randperm(len(rows))[:ROWS]]
     stated = boxes(rows)

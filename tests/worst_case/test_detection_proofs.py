@@ -19,6 +19,7 @@ from sage_builtin.datasets.synthetic import Synthetic
 from sage_builtin.defenses.forest import Forest
 from sage_builtin.defenses.gradient_boosting import GradientBoosting
 from sage_builtin.defenses.own_model.defense import OwnModel
+from sage_builtin.defenses.own_model.running import Running
 from sage_builtin.selectors.random_choice import Lottery
 from sage_builtin.selectors.routers import Fixed
 
@@ -111,6 +112,13 @@ def test_a_router_is_held_to_the_reach_that_it_states(flows):
         sb.Routed(router, {k: flows.systems[k] for k in ("net", "boosted")})(flows.x)
 
 
+@pytest.mark.parametrize("part", ["", "detector", "detector.ensemble"])
+def test_a_hook_on_any_part_of_a_users_model_ends_its_proof(flows, part):
+    detector = flows.systems["own"]
+    with detector.get_submodule(part).register_forward_hook(lambda module, rows, scores: -scores):
+        assert sb.certify_detection(detector, flows.regions[0].outer_box(), 0, 0.0) is None
+
+
 def test_attack_scores_are_finite_and_do_not_saturate():
     scores = torch.tensor([[0, 500, -torch.inf], [0, 501, 0], [-torch.inf, torch.inf, 0]])
     assert sb.attack_score(scores, 0)[:2].tolist() == [500, 501]
@@ -157,6 +165,10 @@ def test_a_users_trees_are_proven_for_the_raw_rows_behind_a_box(kind, tmp_path):
         proven = sb.certify_detection(detector, box, 0, threshold)
         assert not proven[least <= threshold].any()
         assert proven.sum() > 0.3 * (least > threshold).sum()
+    raw = parts.space.raw(other.assign(noise=0.0))
+    graph = sb.Graph(**raw)
+    exported = Running(graph.finish(scores=graph.call(detector, "x")))
+    assert np.allclose(exported(**raw)[:, 1], scores[1], atol=1e-4)
     x = parts.test.x
     ball = sb.Threat.of(parts.space, 0.4).box(x)
     answers = sb.predict(detector, x)

@@ -14,8 +14,10 @@ from sage_bench.models.bounds.intervals import UNIT
 from sage_bench.models.trees.ensemble import HALF_VOTE, TreeEnsemble
 from sage_bench.threats.regions import Ball, Box
 
-EFFORT = 200_000
-"""The most nodes that one claim about one row may visit: a few milliseconds."""
+EFFORT = 2_000_000
+"""The most nodes that one claim about one row may visit: some tens of milliseconds."""
+ROOM = 2**22
+"""For the nodes of one row's boxes, beyond twice the trees' own."""
 TIE = 1e-5
 """How far a counterexample goes past a tie that would not change the answer."""
 
@@ -156,7 +158,7 @@ class TreeProof:
         place, trees = np.nonzero(weights[:, nodes.owner].any(2))
         classes = np.array([term.of_class for term in terms])
         claim = Claim(self.roots[trees], place.copy(), start, classes)
-        size = 3 * own + 2 * effort  # what is never written takes no memory
+        size = 3 * own + ROOM  # what is never written takes no memory
         links, least, reads = np.empty((size, 4), np.int32), np.empty(size), np.empty(size, "u8")
         links[:own], reads[:own] = self._links, (self._links[:, 0] >= 0) * EVERY
         least[: len(self.owners)] = np.einsum("nw,nw->n", nodes.value, weights.sum(0)[self.owners])

@@ -16,8 +16,8 @@ class BranchAndBound(sb.SearchAttack):
 
     stage = "trees"
 
-    effort: int = Field(default=1_000_000, gt=0, le=100_000_000)
-    """The most nodes that one search visits for one row: about 100,000 in a millisecond."""
+    effort: int = Field(default=5_000_000, gt=0, le=100_000_000)
+    """The most nodes that one search visits for one row."""
 
     def attack(self, search: sb.Search) -> None:
         goal = search.system.benign, search.system.threshold
