@@ -158,7 +158,8 @@ def test_every_track_and_method_keeps_to_its_device(gpu, cli, tmp_path):
     chooser = {"name": "chooser", "use": "best-static", "strategy": "uniform-random", "budget": 0.5}
     suite = {
         "datasets": [{"use": "synthetic", "rows": 400, "target": "many-class"}],
-        "attacks": built_in("attacks"),
+        # That one moves no row of a net. The battery runs it on the trees.
+        "attacks": [entry for entry in built_in("attacks") if entry["use"] != "branch-and-bound"],
         "defenses": built_in("defenses"),
         "selectors": [*built_in("selectors"), chooser],
         "portfolio": ["pgd-at", "gaussian-noise"],
