@@ -26,6 +26,7 @@ from torch.nn.functional import cross_entropy, kl_div
 import sage_bench as sb
 from benchmarks import common
 from sage_builtin.defenses import sage_defenses
+from sage_builtin.models.mlp import MLP
 
 EPS, STEPS, STEP_SIZE, BETA, BATCH, EPOCHS = 0.03, 10, 0.0075, 6.0, 512, 3
 CASES = {
@@ -48,7 +49,7 @@ def unit_task(case: str, device: str) -> tuple[sb.Task, sb.Rows]:
     )
     common.seed()
     train = train[torch.randperm(len(train))[: rows if device == "cpu" else 57_344]]
-    model = sb.Model(hidden=hidden, epochs=EPOCHS, batch_size=BATCH)
+    model = MLP(hidden=hidden, epochs=EPOCHS, batch_size=BATCH)
     return sb.Task(train, train[:BATCH], data.classes, data.benign, space, model), test
 
 

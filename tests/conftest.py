@@ -10,6 +10,7 @@ from hypothesis import settings
 import sage_bench as sb
 from sage_bench.cli import main
 from sage_bench.engine.checks.trial import blobs
+from sage_builtin.models.mlp import MLP
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -49,7 +50,7 @@ def make_task(make_split):
 
     def make(classes=3, rows=1500, **model):
         data = make_split(classes, rows)
-        model = sb.Model(**{"hidden": [16, 12], "epochs": 8, "batch_size": 128} | model)
+        model = MLP(**{"hidden": [16, 12], "epochs": 8, "batch_size": 128} | model)
         return sb.Task(data.train, data.validation, data.classes, data.benign, data.space, model)
 
     return make

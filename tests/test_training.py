@@ -92,16 +92,20 @@ def test_annealed_steps_shrink_evenly(make_task):
 
 @needs_cuda
 def test_a_replayed_step_learns_what_an_ordinary_one_does(make_task):
+    calls = {True: 0, False: 0}
+
     def train(static):
         task = on_cuda(make_task(anneal=True))
         torch.manual_seed(0)
 
         def loss(model, x, y):
+            calls[static] += model.training
             return cross_entropy(model(x + task.epoch * torch.randn_like(x) / 10), y)
 
         return task.fit(task.new_model(), loss, static=static).state_dict()
 
     torch.testing.assert_close(train(True), train(False), atol=1e-4, rtol=0)
+    assert calls[True] <= 6 < calls[False], "no step was replayed"
 
 
 @needs_cuda
