@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,14 +9,14 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import nn
 
 import sage_bench as sb
-from sage_builtin.defenses.common import Epsilons
+from sage_builtin.defenses.common import Epsilons, Levels
 from sage_builtin.defenses.robust_trees.monotone import Booster, Corners
 from sage_builtin.defenses.robust_trees.union import Scored, thresholds
 from sage_builtin.defenses.trees import Grown
 
 FALLBACK = [0.1, 0.2, 0.3]
 """The budgets where there is no sender to train against."""
-LESSER = 0.1
+LESSER = 0.02
 """What a level counts for, beside 1 for each that `threat` names."""
 NAMING = 1e-3
 """The scale of the margins that name an attack. They all but leave the attack score alone."""
@@ -31,15 +31,15 @@ class RobustTrees(Grown):
     each class has one.
     """
 
-    threat: str | Annotated[list[str], Field(min_length=1, max_length=20)] | None = None
+    threat: Levels | None = None
     """The level that matters most, or a list: by default the widest two. It trains on all."""
     eps: Epsilons | None = None
     """In place of `threat`, a budget or a list of them, within which rows of every class move."""
     false_alarms: float = Field(default=0.01, gt=0, lt=1)
     """Against a sender, the false-alarm rate that the levels share."""
-    rounds: PositiveInt = 100
+    rounds: PositiveInt = 80
     """The trees of each booster."""
-    depth: PositiveInt = 8
+    depth: PositiveInt = 10
     """The greatest depth of a tree."""
     learning_rate: float = Field(default=0.2, gt=0, le=1)
     """How much of each tree's correction is kept."""
@@ -70,20 +70,18 @@ class RobustTrees(Grown):
         threats = [task.threat(level) for level in task.levels]
         shares = [1 if threat.level in aims else LESSER for threat in threats]
 
-        def shown(rows: sb.Rows) -> tuple[list[Corners], Corners]:
-            bad, (x, y, weight) = rows.y != benign, self.weighted(task, rows)
-            boxes = (_edges(threat, rows.x[bad]) for threat in threats)
-            attacks = [Corners.of(lo, hi, weight[y != benign]) for lo, hi in boxes]
-            return attacks, Corners.of(x[y == benign], x[y == benign], weight[y == benign])
-
-        attacks, harmless = shown(task.train)
+        x, y, weight = self.weighted(task, task.train)
+        bad = task.train.x[task.train.y != benign]
+        attacks = [Corners.of(*_edges(threat, bad), weight[y != benign]) for threat in threats]
+        held = task.validation.x[task.validation.y == benign].cpu().numpy()
+        harmless = [Corners.of(r, r, np.ones(len(r))) for r in (x[y == benign], held) if len(r)]
         moving = np.any([(rows.rising != rows.falling).any(0) for rows in attacks], axis=0)
-        members = [self._boosted(rows, harmless, moving) for rows in attacks]
+        members = [self._boosted(rows, harmless[0].times(2), moving) for rows in attacks]
 
-        attacks, harmless = shown(task.train + task.validation)
+        # Training rows understate the false alarms, so the few validation rows count as much.
         judged = (
             Scored(np.array([member.scores(rows) for member in members]), rows.weight)
-            for rows in (Corners.joined(attacks, shares), harmless)
+            for rows in (Corners.joined(attacks, shares), Corners.joined(harmless))
         )
         cuts = thresholds(next(judged), next(judged), self.false_alarms)
         alarms = [
@@ -98,12 +96,12 @@ class RobustTrees(Grown):
 
     def _naming(self, task: sb.Task, benign: int) -> dict[int, list[sb.Tree]]:
         """For each class of attack, plain trees that tell it from the other attacks."""
+        import xgboost
+
         kinds = [k for k in range(len(task.classes)) if k != benign]
         if len(kinds) == 1:
             return {kinds[0]: []}
         x, y, weight = self.weighted(task, task.train[task.train.y != benign])
-        import xgboost
-
         settings = {"objective": "multi:softprob", "num_class": len(kinds)}
         settings |= {"nthread": torch.get_num_threads()}
         rows = xgboost.DMatrix(x, np.searchsorted(kinds, y), weight=weight)
@@ -122,13 +120,9 @@ class RobustTrees(Grown):
 
         def margin(k: int) -> list[sb.Tree]:
             own = y == k
-            above = Corners.of(lo[own], hi[own], weight[own])
-            below = Corners.of(hi[~own], lo[~own], weight[~own])
             share = weight[own].sum() / weight.sum()
-            above, below = (
-                above._replace(weight=2 * share * above.weight),
-                below._replace(weight=2 * (1 - share) * below.weight),
-            )
+            above = Corners.of(lo[own], hi[own], weight[own]).times(2 * share)
+            below = Corners.of(hi[~own], lo[~own], weight[~own]).times(2 - 2 * share)
             return self._boosted(above, below, moving).trees()
 
         count = len(task.classes)

@@ -17,11 +17,11 @@ import sage_bench as sb
 
 BINS = 256
 MASS = 20_000
-"""What each side weighs in all, so that XGBoost's penalties do not depend on the table's size."""
+"""XGBoost's weight for a weight of 1, so that its penalties do not depend on the table's size."""
 
 
 class Corners(NamedTuple):
-    """Rows as the trees are shown them, with weights that sum to 1."""
+    """Rows as the trees are shown them, with weights that at first sum to 1."""
 
     rising: np.ndarray
     falling: np.ndarray
@@ -34,10 +34,14 @@ class Corners(NamedTuple):
         return cls(rising[first], falling[first], weight / weight.sum())
 
     @classmethod
-    def joined(cls, parts: Sequence[Corners], shares: Sequence[float]) -> Corners:
+    def joined(cls, parts: Sequence[Corners], shares: Sequence[float] = ()) -> Corners:
         rising, falling, weights = zip(*parts, strict=True)
+        shares = shares or [1] * len(parts)
         weight = np.concatenate([w * share for w, share in zip(weights, shares, strict=True)])
         return cls(np.vstack(rising), np.vstack(falling), weight / weight.sum())
+
+    def times(self, factor: float) -> Corners:
+        return self._replace(weight=factor * self.weight)
 
 
 class Feature(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 SHARES = (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 """The parts of the false alarms that a member may be given."""
-DRIFT = (0.7, 0.85, 1, 1.15, 1.3)
+DRIFT = (0.5, 0.75, 1, 1.25)
 """The union is judged at these multiples of its target, since other rows will set its threshold."""
 GAIN = 2e-4
 """The least share of the attacks for which a change is made."""
