@@ -119,7 +119,7 @@ class Trial(NamedTuple):
         return sb.attack_score(sb.scores(detector, rows.x), self.data.benign)
 
     def operate(self, detector: nn.Module) -> tuple[float, list[str]]:
-        """The threshold from the selection rows, and the false alarms and detection that it gives."""
+        """The selection rows' threshold, and the false alarms and detection that it gives."""
         selection, test = (
             r[r.y == self.data.benign] for r in (self.data.selection, self.data.test)
         )
@@ -191,8 +191,9 @@ def doh() -> None:
     threshold, (alarms, found) = flows.operate(detector)
     prove = partial(sb.certify_detection, detector, benign=flows.data.benign, threshold=threshold)
     prove(flows.regions()["any"].outer_box())  # Numba compiles it
-    rows, regions = [], flows.regions()
-    _, reading = clocked(flows.regions)
+    # The few test tunnels are repeated, so that the times are those of a batch.
+    batch = flows._replace(attacks=flows.attacks[torch.arange(len(flows.attacks)).repeat(50)])
+    rows, (regions, reading) = [], clocked(batch.regions)
     for name, region in regions.items():
         box, boxing = clocked(region.outer_box)
         proven, proving = clocked(partial(prove, box))
