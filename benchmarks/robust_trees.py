@@ -55,7 +55,7 @@ class Groot(sb.Defense):
     """GROOT's forest. It takes one reach for each column, so of a level it gets the median one."""
 
     threat: str | float
-    trees: int = 100
+    trees: int = 30
 
     def fit(self, task: sb.Task) -> nn.Module:
         sys.modules.setdefault("numpy.lib.function_base", np)  # it was written for NumPy 1
