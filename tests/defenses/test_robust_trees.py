@@ -62,6 +62,15 @@ def test_members_share_the_false_alarms_and_a_useless_one_is_dropped():
     assert cuts[:2] == pytest.approx([2.576, 2.576], abs=0.2)  # half a percent each
 
 
+def test_a_block_of_benign_ties_is_left_well_below_its_members_threshold():
+    rng = np.random.default_rng(0)
+    benign, attacks = rng.normal(size=(2, 5000)), rng.normal(size=(2, 1000))
+    benign[0], attacks[0] = 0, 8 * (np.arange(1000) < 500)
+    attacks[1, 500:] += 3
+    scored = (Scored(s, np.full(s.shape[1], 1 / s.shape[1])) for s in (attacks, benign))
+    assert 0.5 < thresholds(*scored, 0.01)[0] < 8
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")

@@ -8,6 +8,8 @@ SHARES = (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 """The parts of the false alarms that a member may be given."""
 DRIFT = (0.5, 0.75, 1, 1.25)
 """The union is judged at these multiples of its target, since other rows will set its threshold."""
+ROOM = (2, 1, 0.5)
+"""The margins by which a threshold is raised, where that costs next to nothing."""
 GAIN = 2e-4
 """The least share of the attacks for which a change is made."""
 
@@ -47,6 +49,11 @@ def thresholds(attacks: Scored, benign: Scored, false_alarms: float) -> np.ndarr
         if detected(changed) <= detected(best):
             break
         best = changed
+    # A block of benign ties just under one threshold would keep all the others from falling.
+    for k in members:
+        floor = detected(best) - GAIN
+        raised = (best + (members == k) * room for room in ROOM)
+        best = next((cuts for cuts in raised if detected(cuts) >= floor), best)
     scores = excess(benign, best)
     return best + _spared(scores, benign.weight, np.array([false_alarms])).item()
 
