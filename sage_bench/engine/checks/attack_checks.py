@@ -1,9 +1,12 @@
 """Checks of an attack's own proposals, before the harness holds them to the threat."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from sage_bench.engine.checks.trial import Problem, Trial, expect, problem
+from sage_bench.models.trees.ensemble import TreeEnsemble
 
 
 def _perturb(trial: Trial, on: Problem, rows: slice = slice(None), seed: int = 0) -> Tensor:
@@ -87,8 +90,14 @@ def budget_respected(trial: Trial) -> None:
 
 
 def moves_rows(trial: Trial) -> None:
+    """On a net, or else on a tree, which some attacks are made for."""
+    from sklearn.tree import DecisionTreeClassifier
+
+    on = problem()
+    tree = DecisionTreeClassifier(random_state=0).fit(on.split.train.x, on.split.train.y)
+    trees = replace(on, baseline=TreeEnsemble.from_sklearn(tree, len(on.split.classes)))
     expect(
-        not torch.equal(_perturb(trial, problem()), problem().rows.x),
+        any(not torch.equal(_perturb(trial, each), on.rows.x) for each in (on, trees)),
         "No row moved. Where a row resists, return the best attempt, not the clean row.",
     )
 
