@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from pydantic import PositiveInt, PrivateAttr
@@ -24,6 +25,8 @@ PATIENCE = 5
 """Generations without progress, after which a row starts afresh."""
 FULL_EFFORT = 8
 """Where fewer numbers than this can move, the search is shorter in proportion."""
+NEIGHBOURS = 16
+"""The like rows that each row borrows from."""
 MANY = 400
 """A level is over once a quarter of its generations gains less than one row in so many."""
 SHRINK = ([0.0], [0.0, 0.001, 0.01, 0.1, 0.4], [0.0, 0.3, 0.55, 0.8])
@@ -167,7 +170,9 @@ class Progress:
                     fresh, point
                 )
             brood = BROOD * min(max(max(len(self.merit) // 3, MANY) // len(rows), 1), 8)
-            tried = region.project(mutator.brood(point, brood))
+            tried = mutator.brood(point, brood)
+            tried[:, 1 :: brood // 2] = self._borrowed(region, rows)
+            tried = region.project(tried)
             merit, best = self.guide.at(region, tried, point).max(0)
             found = tried[:, best, torch.arange(len(rows))]
             self.keep(rows, found, merit, "queries")
@@ -179,6 +184,21 @@ class Progress:
                 region, rows, point = region.rows(on), rows[on], point[:, on]
                 current, stalled = current[on], stalled[on]
             left.append(len(rows))
+
+    @cached_property
+    def _neighbours(self) -> Tensor:
+        """For each row, those whose features rank most alike."""
+        x = self.region.x.cpu().T.contiguous()
+        ranks = torch.searchsorted(x.sort().values, x).T.float()
+        return torch.cdist(ranks, ranks).topk(min(NEIGHBOURS, len(ranks)), largest=False).indices
+
+    def _borrowed(self, region: sb.RawRegion, rows: Tensor) -> Tensor:
+        """Two tries from the best of a few like rows: its edits, and edits that imitate it."""
+        near = self._neighbours[rows]
+        near = near.gather(1, torch.randint(near.shape[1], (len(rows), 3)))
+        best = near.gather(1, self.merit[near].clamp(max=1).argmax(1, keepdim=True))[:, 0]
+        traits = self.region.rows(best).traits(self.point[:, best])
+        return torch.stack([self.point[:, best], region.towards(traits).nan_to_num()], 1)
 
     def trim(self, rows: Tensor) -> None:
         """Take back each change that these rows do not need, and shrink the others."""
