@@ -7,6 +7,7 @@ import re
 import signal
 import struct
 import zipfile
+from collections import Counter
 
 import dpkt
 import numpy as np
@@ -129,16 +130,17 @@ def test_without_nfstream_the_extra_is_named(capture, monkeypatch):
         sb.read_table(capture)
 
 
-def test_a_meter_that_dies_is_not_waited_for(capture):
-    def with_a_dying_meter():
+def test_a_meter_that_dies_is_not_waited_for(capture, monkeypatch):
+    def with_a_dying_meter(path):
         from unittest.mock import patch
 
         with patch("nfstream.streamer.meter_workflow", lambda *_: os.kill(os.getpid(), kill)):
-            return meter._meter(capture)
+            return meter._meter(path)  # the worker's own, which is not patched
 
     kill = signal.SIGKILL
+    monkeypatch.setattr(meter, "_meter", with_a_dying_meter)
     with pytest.raises(sb.InputError, match="its meter crashed"):
-        meter._worker().submit(with_a_dying_meter).result(timeout=60)
+        meter.flows(capture.open("rb"), Counter())
 
 
 def test_a_flow_takes_the_first_event_in_which_it_begins(capture, tmp_path):

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 import signal
+import time
 from collections import Counter
 from concurrent.futures import BrokenExecutor
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Thread
 from typing import IO, TYPE_CHECKING, Any
 
 import sage_bench as sb
@@ -72,7 +75,7 @@ def _meter(path: Path) -> pa.Table | None:
     from nfstream import NFStreamer
 
     if hasattr(signal, "SIGCHLD"):
-        signal.signal(signal.SIGCHLD, _notice_a_crash)
+        _watch()
     # A list is never taken for an interface's name, and one meter gives one order.
     streamer = NFStreamer(
         [path], statistical_analysis=True, n_dissections=0, accounting_mode=1, n_meters=1
@@ -90,14 +93,21 @@ def _meter(path: Path) -> pa.Table | None:
     return pa.concat_tables(pieces, promote_options="permissive").sort_by(START)
 
 
-def _notice_a_crash(*_: object) -> None:
-    """NFStream would wait for ever on a meter that has died. It ends one itself with SIGTERM."""
-    try:
-        status = os.waitpid(-1, os.WNOHANG)[1]
-    except ChildProcessError:
-        return
-    if status not in (0, signal.SIGTERM):
-        raise ValueError(CRASH)
+@cache
+def _watch() -> None:
+    """NFStream would wait for ever on a meter that has died, so this process then ends too.
+
+    A signal handler would miss a death that comes just before NFStream begins to wait.
+    """
+
+    def poll() -> None:
+        while True:
+            time.sleep(0.2)
+            with suppress(ChildProcessError):
+                if os.waitpid(-1, os.WNOHANG)[1] not in (0, signal.SIGTERM):  # NFStream's own way
+                    os._exit(1)
+
+    Thread(target=poll, daemon=True).start()
 
 
 QUIRKS = [sb.Converter(begins=pcap.BEGINS, columns=COLUMNS, convert=flows)]
