@@ -95,8 +95,9 @@ class Category(BaseModel):
     @classmethod
     def fit(cls, name: str, column: pd.Series) -> Category:
         """Keep the values of at least 100 training rows, or of one row in a thousand."""
-        counts = column.value_counts().rename(str).sort_index()
+        counts = column.value_counts(sort=False)
         common = counts[counts >= np.clip(len(column) / 1000, min(RARE, len(column) / 4), 100)]
+        common = common.set_axis(list(map(str, common.index))).sort_index()
         values = sorted(common.nlargest(MAX_CATEGORIES).index)
         return cls(name=name, values=values, gaps=column.hasnans)
 

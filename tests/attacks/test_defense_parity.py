@@ -50,7 +50,7 @@ def test_pgd_at_is_as_robust_as_arts(make_task, make, success):
 def test_trades_has_arts_loss(task, monkeypatch):
     x, y, net = task.validation.x, task.validation.y, copy.deepcopy(task.baseline)
     attacked = x + 0.3 * torch.randn_like(x)
-    monkeypatch.setattr(DEFENSES["trades"], "worst", lambda *args, **keywords: attacked)
+    monkeypatch.setattr(DEFENSES["trades"], "inner_attack", lambda *_: lambda *a, **k: attacked)
     ours = training_loss(DEFENSES["trades"](beta=6), task)(net, x, y).item()
     model = classifier(net, task)
     attack = ProjectedGradientDescent(model)

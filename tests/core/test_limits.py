@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's c
 
 CAPPED = """
 import json, pathlib, resource, psutil
-import sage_bench as sb, sage_bench.engine.runner
+import sage_bench as sb, sage_bench.engine.runner, sage_bench.evaluation.loop
 
 cap = psutil.Process().memory_info().vms + 3 * 2**29
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
