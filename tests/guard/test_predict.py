@@ -32,6 +32,13 @@ def rows(make_flows):
     return make_flows(200, seed=2)
 
 
+def test_a_guard_of_format_2_still_answers_the_same():
+    expected = pd.read_csv(FORMATS / "sample-2-answers.csv")
+    answers = sb.Guard.load(FORMATS / "sample-2.guard").predict(expected).drop(columns="error")
+    pd.testing.assert_frame_equal(answers, expected[list(answers)], check_dtype=False, atol=1e-5)
+    assert ((answers.attack_score > 0) & (answers.prediction == "normal")).any()
+
+
 def test_a_guard_of_format_1_still_answers_the_same():
     expected = pd.read_csv(FORMATS / "sample-1-answers.csv")
     answers = sb.Guard.load(SAMPLE).predict(expected)
