@@ -88,18 +88,20 @@ def strength_and_time() -> None:
         unseen = data.test + data.validation + data.selection
         few, many = malicious(table, data, data.test, 500), malicious(table, data, unseen, 5000)
         for system, detector in systems(table, data).items():
-            usual, more = (detection(detector, data, few, effort) for effort in (1, 20))
-            point = calibrated(detector, data)
-            seconds = clocked(partial(attempt, detector, many, point, QUERIES))[1]
-            rates = (f"{rate:.1f}" for rate in usual)
-            timed = f"{seconds:.1f} ({len(many.frame):,} rows)"
+            # A selector's search is five times as long already.
+            efforts = (1, 4 if system == "selector" else 20)
+            usual, more = (detection(detector, data, few, effort) for effort in efforts)
+            rates, timed = (f"{rate:.1f}" for rate in usual), ""
+            if system != "selector":
+                search = partial(attempt, detector, many, calibrated(detector, data), QUERIES)
+                timed = f"{clocked(search)[1]:.1f} ({len(many.frame):,} rows)"
             lines.append([name, system, *rates, f"{(usual - more).max():.1f}", timed])
     common.show(
         "The search against a sender",
-        ["Data", "System", "unchanged", *few.levels, "Most gained by 20x the effort", "CPU s"],
+        ["Data", "System", "unchanged", *few.levels, "Most gained by more effort", "CPU s"],
         lines,
         "The % of up to 500 malicious test rows that are detected at 1% false alarms, and the time "
-        "for all levels.",
+        "for all levels. More effort is 20 times as much, and for selectors 4 times.",
     )
 
 

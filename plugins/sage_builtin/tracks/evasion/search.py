@@ -25,6 +25,8 @@ PATIENCE = 5
 """Generations without progress, after which a row starts afresh."""
 FULL_EFFORT = 8
 """Where fewer numbers than this can move, the search is shorter in proportion."""
+ROUTED = 5
+"""A selector gets this many times the tries, since its routing gives nothing to follow."""
 NEIGHBOURS = 16
 """The like rows that each row borrows from."""
 MANY = 400
@@ -63,6 +65,7 @@ class ValidSearch(sb.SearchAttack):
     def attack(self, search: sb.Search) -> None:
         guide, count = Merit(search.system, search.x[:: 1 + len(search.x) // 512]), len(search.x)
         self._nearest = torch.stack(search.raw)
+        queries = self.queries * (ROUTED if search.system.routed and not guide.system.random else 1)
         for batch in torch.randperm(count).tensor_split(1 + count // BATCH):
             progress = Progress.of(guide, search.problem.region(0, batch))
             for level in range(len(search.threats)):
@@ -75,7 +78,7 @@ class ValidSearch(sb.SearchAttack):
                     progress.offer(points[level][:, None, batch], "transfer")
                 if search.flat < 1 and not isinstance(progress.region, sb.Edits):
                     progress.climb(1 + self.queries // 128)
-                progress.evolve(self.queries, self._donors)
+                progress.evolve(queries, self._donors)
                 if not guide.noisy:
                     progress.trim(tried[progress.merit[tried] > 0])
                 self._nearest[level][:, batch] = progress.point
