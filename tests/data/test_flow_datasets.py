@@ -109,7 +109,7 @@ def test_the_first_packet_tells_the_sender_and_a_connection_is_a_group(tmp_path,
     assert (data.classes, data.y.tolist()) == (["normal", "Iodine"], [0, 1, 0])
     assert data.table.frame.loc[1, ["sent_bytes", "reply_bytes"]].tolist() == [90, 52]
     assert data.table.group.tolist() == [0, 1, 0]
-    packets = DATASETS["doh"]().packets(tmp_path / "doh")
+    packets = DATASETS["doh"]().load(tmp_path / "doh").packets
     assert packets.loc[2:3].to_numpy().tolist() == [[1, 0, 90, False], [1, 1, 52, True]]
 
 

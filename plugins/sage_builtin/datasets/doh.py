@@ -80,10 +80,6 @@ class Doh(sb.Dataset):
             "and put them there."
         )
 
-    def packets(self, folder: Path) -> pd.DataFrame:
-        """The packets that `load` measures. `flow` is the position of their row in its table."""
-        return _packets(self._flows(folder))
-
     def load(self, folder: Path) -> sb.Table:
         import pandas as pd
 

@@ -104,6 +104,7 @@ class Judge:
         self.detector, self.flows, self.rows, self.test = detector, flows, flows.rows, test
         self.benign, self.malicious = flows.rows.benign, flows.malicious.cpu().numpy()
         self.system = sb.System(detector, self.rows.x[:: 1 + len(self.rows) // 512], DRAWS)
+        self.boxes = [region.outer_box() for region in flows.problem.exact]
         self.clean = self._ask(self.rows.x)
         self.harmless = (test.y == self.benign).cpu().numpy()
         self.background = self._ask(test.x)[:, test.y == self.benign]
@@ -174,7 +175,7 @@ class Judge:
 
     def _held(self, level: int, threshold: float) -> np.ndarray | None:
         """As answers: benign for each row that is not proven."""
-        box = self.flows.problem.exact[level].outer_box()
+        box = self.boxes[level]
         if (proven := sb.certify_detection(self.detector, box, self.benign, threshold)) is None:
             return None
         answers = np.full(len(self.rows), self.benign)
